@@ -1,0 +1,1 @@
+//! Reads meters, flags outliers and spools readings for a wattmesh gateway.

@@ -1,0 +1,1 @@
+//! Stores wattmesh readings, publishes alerts and serves the API.

@@ -1,0 +1,1 @@
+//! Cleaning, filters and detectors of wattmesh.

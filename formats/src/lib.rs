@@ -1,0 +1,1 @@
+//! Turns files of meter data into wattmesh readings.

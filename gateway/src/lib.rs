@@ -1,0 +1,1 @@
+//! Relays wattmesh agents to an aggregator.

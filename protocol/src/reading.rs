@@ -1,0 +1,69 @@
+//! Readings in the order that a source gives them.
+
+use std::fmt;
+
+use crate::{Millis, SeriesId};
+
+bitflags::bitflags! {
+    /// What is known about a reading's quality. A flag never changes the value.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct Flags: u8 {
+        /// Outside mean ± kσ of the series' recent past.
+        const OUTLIER = 1;
+        /// Outside the limits of a `range` stage.
+        const OUT_OF_RANGE = 1 << 1;
+        /// The series already has a reading at this time.
+        const REPEATED = 1 << 2;
+        /// Older than a reading that came before it.
+        const LATE = 1 << 3;
+    }
+}
+
+impl fmt::Display for Flags {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (index, (name, _)) in self.iter_names().enumerate() {
+            write!(f, "{}{}", if index == 0 { "" } else { "|" }, name.to_lowercase())?;
+        }
+        Ok(())
+    }
+}
+
+/// Readings of any series, interleaved. The four columns have one length.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Rows {
+    pub series: Vec<SeriesId>,
+    pub times: Vec<Millis>,
+    pub values: Vec<f64>,
+    pub flags: Vec<Flags>,
+}
+
+impl Rows {
+    #[inline]
+    pub fn push(&mut self, series: SeriesId, time: Millis, value: f64, flags: Flags) {
+        self.series.push(series);
+        self.times.push(time);
+        self.values.push(value);
+        self.flags.push(flags);
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.series.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.series.is_empty()
+    }
+
+    pub fn clear(&mut self) {
+        self.series.clear();
+        self.times.clear();
+        self.values.clear();
+        self.flags.clear();
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (SeriesId, Millis, f64, Flags)> {
+        let readings = self.series.iter().zip(&self.times).zip(&self.values).zip(&self.flags);
+        readings.map(|(((&series, &time), &value), &flags)| (series, time, value, flags))
+    }
+}

@@ -1,0 +1,211 @@
+//! Series, and the catalog that gives each a small number.
+
+use std::ops::{Index, IndexMut};
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
+
+/// A series' place in one [`Catalog`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct SeriesId(pub u32);
+
+impl SeriesId {
+    #[inline]
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SeriesKind {
+    /// A level at an instant, such as power or temperature.
+    #[default]
+    Gauge,
+    /// A running total, such as an energy register.
+    Counter,
+    /// What was used during one interval.
+    Amount,
+}
+
+/// One channel of one meter. The unit is part of its identity, so watts never mix with kilowatts.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Series {
+    pub meter: Arc<str>,
+    pub channel: Arc<str>,
+    /// Empty when unknown.
+    pub unit: Arc<str>,
+    pub kind: SeriesKind,
+    pub labels: Vec<(String, String)>,
+    /// A stage leaves readings out, so gaps and repeats say nothing about the meter.
+    pub thinned: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum SeriesError {
+    #[error("the {0} is empty")]
+    Empty(&'static str),
+    #[error("the {0} is longer than {max} bytes", max = Series::MAX_NAME)]
+    TooLong(&'static str),
+    #[error("the {0} holds a control character")]
+    Control(&'static str),
+    #[error("a series has at most {} labels", Series::MAX_LABELS)]
+    TooManyLabels,
+    #[error("the limit of {0} series is reached")]
+    CatalogFull(usize),
+}
+
+impl Series {
+    pub const MAX_NAME: usize = 200;
+    pub const MAX_LABELS: usize = 16;
+
+    pub fn new(meter: &str, channel: &str, unit: &str, kind: SeriesKind) -> Self {
+        Series { meter: meter.into(), channel: channel.into(), unit: unit.into(), kind, ..Series::default() }
+    }
+
+    pub fn check(&self) -> Result<(), SeriesError> {
+        check_name("meter name", &self.meter)?;
+        check_name("channel name", &self.channel)?;
+        check_text("unit", &self.unit)?;
+        if self.labels.len() > Self::MAX_LABELS {
+            return Err(SeriesError::TooManyLabels);
+        }
+        self.labels
+            .iter()
+            .try_for_each(|(key, value)| check_name("label", key).and(check_text("label", value)))
+    }
+}
+
+pub(crate) fn check_name(what: &'static str, name: &str) -> Result<(), SeriesError> {
+    if name.is_empty() { Err(SeriesError::Empty(what)) } else { check_text(what, name) }
+}
+
+pub(crate) fn check_text(what: &'static str, text: &str) -> Result<(), SeriesError> {
+    if text.len() > Series::MAX_NAME {
+        Err(SeriesError::TooLong(what))
+    } else if text.contains(char::is_control) {
+        Err(SeriesError::Control(what))
+    } else {
+        Ok(())
+    }
+}
+
+type Identity = [Arc<str>; 3];
+
+fn identity(series: &Series) -> Identity {
+    [series.meter.clone(), series.channel.clone(), series.unit.clone()]
+}
+
+/// Every series that a process has met, numbered from zero in order of first sight.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(from = "Vec<Series>")]
+pub struct Catalog {
+    series: Vec<Series>,
+    ids: HashMap<Identity, SeriesId>,
+    limit: usize,
+}
+
+impl Catalog {
+    pub const DEFAULT_LIMIT: usize = 20_000_000;
+
+    /// Refuses new series past `limit`, so that a column mistaken for meter names cannot fill memory.
+    pub fn set_limit(&mut self, limit: usize) {
+        self.limit = limit;
+    }
+
+    /// The series' number. A known series takes on the kind and labels given here.
+    pub fn intern(&mut self, series: Series) -> Result<SeriesId, SeriesError> {
+        series.check()?;
+        let identity = identity(&series);
+        if let Some(&id) = self.ids.get(&identity) {
+            self[id].kind = series.kind;
+            self[id].labels = series.labels;
+            return Ok(id);
+        }
+        if self.len() >= self.limit {
+            return Err(SeriesError::CatalogFull(self.limit));
+        }
+        let id = SeriesId(self.len() as u32);
+        self.ids.insert(identity, id);
+        self.series.push(series);
+        Ok(id)
+    }
+
+    pub fn len(&self) -> usize {
+        self.series.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.series.is_empty()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (SeriesId, &Series)> {
+        (0..).map(SeriesId).zip(&self.series)
+    }
+}
+
+impl Default for Catalog {
+    fn default() -> Self {
+        Vec::new().into()
+    }
+}
+
+impl From<Vec<Series>> for Catalog {
+    fn from(series: Vec<Series>) -> Self {
+        let ids = series.iter().map(identity).zip((0..).map(SeriesId)).collect();
+        Catalog { series, ids, limit: Self::DEFAULT_LIMIT }
+    }
+}
+
+impl Serialize for Catalog {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.series.serialize(serializer)
+    }
+}
+
+impl Index<SeriesId> for Catalog {
+    type Output = Series;
+
+    fn index(&self, id: SeriesId) -> &Series {
+        &self.series[id.index()]
+    }
+}
+
+impl IndexMut<SeriesId> for Catalog {
+    fn index_mut(&mut self, id: SeriesId) -> &mut Series {
+        &mut self.series[id.index()]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn power(meter: &str, unit: &str) -> Series {
+        Series::new(meter, "power", unit, SeriesKind::Gauge)
+    }
+
+    #[test]
+    fn a_series_keeps_its_number_and_another_unit_gets_its_own() {
+        let mut catalog = Catalog::default();
+        let ids = ["kW", "W", "kW"].map(|unit| catalog.intern(power("a", unit)).unwrap().0);
+        assert_eq!(ids, [0, 1, 0]);
+    }
+
+    #[test]
+    fn a_full_catalog_still_finds_what_it_has() {
+        let mut catalog = Catalog::default();
+        catalog.set_limit(1);
+        catalog.intern(power("a", "kW")).unwrap();
+        assert_eq!(catalog.intern(power("b", "kW")), Err(SeriesError::CatalogFull(1)));
+        assert_eq!(catalog.intern(power("a", "kW")), Ok(SeriesId(0)));
+    }
+
+    #[test]
+    fn names_that_no_topic_could_carry_are_refused() {
+        for meter in ["", "a\0b", "a\nb", &"x".repeat(201)] {
+            assert!(power(meter, "kW").check().is_err(), "{meter:?}");
+        }
+    }
+}
