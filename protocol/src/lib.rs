@@ -6,14 +6,26 @@
 //! Their fields are frozen and their enums only grow at the end; `tests/golden.rs` holds the bytes.
 
 mod alert;
+mod batch;
 pub mod codec;
 mod columns;
+pub mod delivery;
+pub mod frame;
+pub mod json;
+mod packer;
 mod reading;
 mod series;
 mod time;
 
 pub use alert::{Alert, AlertId, AlertKind, Findings, Outlier, Scope, Severity};
+pub use batch::{Batch, BatchError, BatchId, Block, Key, StreamId};
 pub use columns::{Columns, Grouper, Run, RunMut};
+pub use packer::Packer;
 pub use reading::{Flags, Rows};
 pub use series::{Catalog, Series, SeriesError, SeriesId, SeriesKind};
 pub use time::{DAY, HOUR, MINUTE, Millis, Period, SECOND, TIME_RANGE, timestamp};
+
+/// The value in postcard.
+pub fn to_bytes(value: &impl serde::Serialize) -> Vec<u8> {
+    postcard::to_stdvec(value).expect("wattmesh types have no field that postcard cannot encode")
+}

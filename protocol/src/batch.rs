@@ -1,0 +1,124 @@
+//! Batches: the unit that is spooled, sent, logged and acknowledged.
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::codec::{self, CodecError};
+use crate::series::{check_name, check_text};
+use crate::{Catalog, Columns, Findings, Scope, Series, SeriesError, TIME_RANGE};
+
+/// A partition key. All readings of a meter share one, whichever agent reports them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Key(pub u8);
+
+impl Key {
+    pub const COUNT: usize = 64;
+
+    pub fn of(meter: &str) -> Key {
+        Key((xxh3_64(meter.as_bytes()) % Self::COUNT as u64) as u8)
+    }
+}
+
+/// The batches of one key from one start of one agent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct StreamId(#[serde(with = "postcard::fixint::le")] pub u64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct BatchId {
+    pub stream: StreamId,
+    pub sequence: u64,
+}
+
+/// Encoded readings with the series that they belong to. It needs nothing else to be read.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Block {
+    pub catalog: Bytes,
+    pub columns: Bytes,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Batch {
+    pub id: BatchId,
+    pub key: Key,
+    pub readings: u32,
+    pub block: Block,
+    pub findings: Findings,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum BatchError {
+    #[error(transparent)]
+    Columns(#[from] CodecError),
+    #[error(transparent)]
+    Series(#[from] SeriesError),
+    #[error("{0}")]
+    Inconsistent(&'static str),
+}
+
+impl Block {
+    pub fn pack(catalog: &Catalog, columns: &Columns) -> Block {
+        let series: Vec<&Series> = columns.runs().map(|run| &catalog[run.series]).collect();
+        let mut encoded = Vec::new();
+        codec::encode(columns, &mut encoded);
+        Block { catalog: crate::to_bytes(&series).into(), columns: encoded.into() }
+    }
+
+    /// The series of each run, in order.
+    pub fn series(&self) -> Result<Vec<Series>, BatchError> {
+        postcard::from_bytes(&self.catalog).map_err(|_| BatchError::Inconsistent("malformed catalog"))
+    }
+
+    /// Replaces `columns` with the readings. A run's series is an index into the result.
+    pub fn unpack(&self, columns: &mut Columns) -> Result<Vec<Series>, BatchError> {
+        let series = self.series()?;
+        codec::decode(&self.columns, columns)?;
+        require(columns.runs().len() == series.len(), "the catalog does not match the columns")?;
+        Ok(series)
+    }
+}
+
+impl Batch {
+    const MAX_MESSAGE: usize = 2000;
+
+    /// Like [`Block::unpack`], for a batch from another machine: it also checks all that the batch claims.
+    pub fn open(&self, columns: &mut Columns) -> Result<Vec<Series>, BatchError> {
+        let series = self.block.unpack(columns)?;
+        require(columns.len() == self.readings as usize, "the count of readings is wrong")?;
+        require(columns.times.iter().all(|time| TIME_RANGE.contains(time)), "a time is out of range")?;
+        require(usize::from(self.key.0) < Key::COUNT, "the key is out of range")?;
+        series.iter().try_for_each(Series::check)?;
+        self.findings.check()?;
+        let mut names = (series.iter().map(|series| &series.meter))
+            .chain(self.findings.alerts.iter().map(|alert| alert.scope.name()))
+            .chain(self.findings.outliers.iter().map(|outlier| &outlier.meter));
+        require(names.all(|name| Key::of(name) == self.key), "a meter is under the wrong key")?;
+        Ok(series)
+    }
+}
+
+impl Findings {
+    /// Checks findings from another machine, so that a broker will take their topics and payloads.
+    pub fn check(&self) -> Result<(), BatchError> {
+        let alerts = self.alerts.iter().map(|alert| (alert.scope.name(), &alert.channel, &alert.unit));
+        let outliers = self.outliers.iter().map(|outlier| (&outlier.meter, &outlier.channel, &outlier.unit));
+        for (meter, channel, unit) in alerts.chain(outliers) {
+            check_name("meter name", meter)?;
+            check_name("channel name", channel)?;
+            check_text("unit", unit)?;
+        }
+        for alert in &self.alerts {
+            let plain =
+                alert.message.len() <= Batch::MAX_MESSAGE && !alert.message.contains(char::is_control);
+            require(plain, "an alert's message is too long or holds a control character")?;
+            if let Scope::Many { meters, .. } = &alert.scope {
+                meters.iter().try_for_each(|meter| check_name("meter name", meter))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn require(holds: bool, otherwise: &'static str) -> Result<(), BatchError> {
+    if holds { Ok(()) } else { Err(BatchError::Inconsistent(otherwise)) }
+}

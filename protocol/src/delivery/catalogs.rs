@@ -1,0 +1,31 @@
+//! Leaves out a catalog that the session has just carried; it can outweigh a minute of readings.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+
+use crate::frame::FrameError;
+use crate::{Batch, Key};
+
+/// One end's memory of each key's last catalog. Both ends must see a session's frames in order.
+#[derive(Clone, Debug, Default)]
+pub struct Catalogs(BTreeMap<Key, Bytes>);
+
+impl Catalogs {
+    pub fn shorten(&mut self, batch: &mut Batch) {
+        let catalog = &mut batch.block.catalog;
+        if self.0.insert(batch.key, catalog.clone()).as_ref() == Some(catalog) {
+            catalog.clear();
+        }
+    }
+
+    pub fn restore(&mut self, batch: &mut Batch) -> Result<(), FrameError> {
+        let catalog = &mut batch.block.catalog;
+        if catalog.is_empty() {
+            *catalog = self.0.get(&batch.key).ok_or(FrameError::Malformed)?.clone();
+        } else {
+            self.0.insert(batch.key, catalog.clone());
+        }
+        Ok(())
+    }
+}

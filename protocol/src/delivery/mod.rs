@@ -1,0 +1,52 @@
+//! Exactly-once, in-order delivery over a path that may lose, repeat and reorder.
+//!
+//! An agent feeds its spool through a [`Sender`], from the oldest record not yet released. When
+//! anything goes wrong it drops that sender and starts a new session from the same place. The
+//! aggregator asks its [`Ledger`] about each batch, and answers only once its log is durable.
+
+mod catalogs;
+mod ledger;
+mod sender;
+
+use serde::{Deserialize, Serialize};
+
+pub use catalogs::Catalogs;
+pub use ledger::{Admission, Ledger};
+pub use sender::{Release, Sender};
+
+use crate::{Batch, BatchId};
+
+/// A batch on its way.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Parcel {
+    pub follows: Follows,
+    pub batch: Batch,
+}
+
+/// The batch of the same key that must be applied first.
+///
+/// The sender says so because a gap in sequence numbers alone could also be a batch that it dropped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Follows {
+    /// Every earlier batch is answered or given up.
+    Nothing,
+    /// The one before it in its stream.
+    Previous,
+    Batch(BatchId),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Receipt {
+    pub id: BatchId,
+    pub verdict: Verdict,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Verdict {
+    /// The log has it durably.
+    Stored,
+    /// The batch that it follows is missing.
+    Retry,
+    /// It will never be stored, for this reason.
+    Refused(String),
+}

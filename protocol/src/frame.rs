@@ -1,0 +1,84 @@
+//! What crosses a link.
+//!
+//! A frame is a version byte, the payload's length and its CRC-32 (both `u32`, little-endian),
+//! then the payload: a [`Frame`] in postcard.
+
+use std::sync::Arc;
+
+use bytes::{Buf, BytesMut};
+use serde::{Deserialize, Serialize};
+
+use crate::Findings;
+use crate::delivery::{Parcel, Receipt};
+
+pub const VERSION: u8 = 1;
+pub const MAX_PAYLOAD: usize = 8 << 20;
+const HEADER: usize = 9;
+
+/// A link carries two kinds of exchange, each on a stream of its own.
+///
+/// Readings: `Open` (which a gateway turns into `Relay`), `Ready`, then `Parcels` and `Receipts` for
+/// as long as the session lasts. Site alerts: `Findings`, then `Published` or `NoBroker`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Frame {
+    Open,
+    /// The agent's name, which the gateway took from its certificate.
+    Relay {
+        agent: Arc<str>,
+    },
+    Ready,
+    Parcels(Vec<Parcel>),
+    Receipts(Vec<Receipt>),
+    Findings(Findings),
+    Published,
+    NoBroker,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum FrameError {
+    #[error("frame version {0} is not supported; this release speaks version {VERSION}")]
+    Version(u8),
+    #[error("a frame of {0} bytes is over the limit of {MAX_PAYLOAD}")]
+    Oversized(usize),
+    #[error("a frame's checksum is wrong")]
+    Checksum,
+    #[error("a frame is malformed")]
+    Malformed,
+    #[error("a frame came out of turn")]
+    OutOfTurn,
+}
+
+impl Frame {
+    pub fn encode(&self, out: &mut BytesMut) -> Result<(), FrameError> {
+        let payload = crate::to_bytes(self);
+        if payload.len() > MAX_PAYLOAD {
+            return Err(FrameError::Oversized(payload.len()));
+        }
+        out.reserve(HEADER + payload.len());
+        out.extend_from_slice(&[VERSION]);
+        out.extend_from_slice(&(payload.len() as u32).to_le_bytes());
+        out.extend_from_slice(&crc32fast::hash(&payload).to_le_bytes());
+        out.extend_from_slice(&payload);
+        Ok(())
+    }
+
+    /// Takes the first frame off `input`, or leaves it as it is while that frame is incomplete.
+    pub fn decode(input: &mut BytesMut) -> Result<Option<Frame>, FrameError> {
+        let Some(mut header) = input.get(..HEADER) else { return Ok(None) };
+        let (version, length, checksum) =
+            (header.get_u8(), header.get_u32_le() as usize, header.get_u32_le());
+        if version != VERSION {
+            return Err(FrameError::Version(version));
+        }
+        if length > MAX_PAYLOAD {
+            return Err(FrameError::Oversized(length));
+        }
+        let Some(payload) = input.get(HEADER..HEADER + length) else { return Ok(None) };
+        if crc32fast::hash(payload) != checksum {
+            return Err(FrameError::Checksum);
+        }
+        let Ok((frame, [])) = postcard::take_from_bytes(payload) else { return Err(FrameError::Malformed) };
+        input.advance(HEADER + length);
+        Ok(Some(frame))
+    }
+}

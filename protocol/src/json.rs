@@ -1,0 +1,82 @@
+//! Findings as users see them, on MQTT and in the API.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::{Alert, AlertKind, Outlier, Scope, Severity, timestamp};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum AlertState {
+    Firing,
+    Resolved,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct AlertJson {
+    pub id: String,
+    pub revision: u32,
+    pub state: AlertState,
+    pub severity: Severity,
+    pub kind: AlertKind,
+    pub meter: Option<Arc<str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub subject: Option<Arc<str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub meters: Option<Vec<Arc<str>>>,
+    pub channel: Arc<str>,
+    pub unit: Arc<str>,
+    pub value: Option<f64>,
+    pub expected: Option<f64>,
+    pub start: Timestamp,
+    pub raised: Timestamp,
+    pub end: Option<Timestamp>,
+    pub message: String,
+}
+
+impl From<Alert> for AlertJson {
+    fn from(alert: Alert) -> Self {
+        let state = if alert.is_firing() { AlertState::Firing } else { AlertState::Resolved };
+        let (meter, subject, meters) = match alert.scope {
+            Scope::Meter(meter) => (Some(meter), None, None),
+            Scope::Many { subject, meters } => (None, Some(subject), Some(meters)),
+        };
+        AlertJson {
+            id: alert.id.to_string(),
+            revision: alert.revision,
+            state,
+            severity: alert.severity,
+            kind: alert.kind,
+            meter,
+            subject,
+            meters,
+            channel: alert.channel,
+            unit: alert.unit,
+            value: alert.value,
+            expected: alert.expected,
+            start: timestamp(alert.start),
+            raised: timestamp(alert.raised),
+            end: alert.end.map(timestamp),
+            message: alert.message,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct OutlierJson {
+    pub meter: Arc<str>,
+    pub channel: Arc<str>,
+    pub unit: Arc<str>,
+    pub time: Timestamp,
+    pub value: f64,
+    pub mean: f64,
+    pub sigma: f64,
+}
+
+impl From<Outlier> for OutlierJson {
+    fn from(Outlier { meter, channel, unit, time, value, mean, sigma }: Outlier) -> Self {
+        OutlierJson { meter, channel, unit, time: timestamp(time), value, mean, sigma }
+    }
+}

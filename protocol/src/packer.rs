@@ -1,0 +1,64 @@
+//! Splits readings and findings into one named batch per partition key.
+
+use crate::{Batch, BatchId, Block, Catalog, Columns, Findings, Key, Run, StreamId};
+
+#[derive(Debug)]
+pub struct Packer {
+    first_stream: u64,
+    next_sequences: [u64; Key::COUNT],
+    /// The key of each series in the catalog.
+    keys: Vec<Key>,
+    scratch: Columns,
+}
+
+impl Packer {
+    /// `random` must be drawn afresh at each start: it is what keeps a cloned card's batches apart.
+    pub fn new(random: u64) -> Self {
+        Packer {
+            first_stream: random,
+            next_sequences: [0; Key::COUNT],
+            keys: Vec::new(),
+            scratch: Columns::default(),
+        }
+    }
+
+    /// A series may have several runs in `columns`; they are joined in order.
+    pub fn pack(&mut self, catalog: &Catalog, columns: &Columns, findings: Findings) -> Vec<Batch> {
+        let unseen = catalog.iter().skip(self.keys.len());
+        self.keys.extend(unseen.map(|(_, series)| Key::of(&series.meter)));
+
+        let mut shares: Vec<(Vec<Run<'_>>, Findings)> = vec![Default::default(); Key::COUNT];
+        for run in columns.runs() {
+            shares[usize::from(self.keys[run.series.index()].0)].0.push(run);
+        }
+        for alert in findings.alerts {
+            shares[usize::from(Key::of(alert.scope.name()).0)].1.alerts.push(alert);
+        }
+        for outlier in findings.outliers {
+            shares[usize::from(Key::of(&outlier.meter).0)].1.outliers.push(outlier);
+        }
+        (0..)
+            .map(Key)
+            .zip(shares)
+            .filter(|(_, (runs, findings))| !(runs.is_empty() && findings.is_empty()))
+            .map(|(key, (runs, findings))| self.batch(key, catalog, runs, findings))
+            .collect()
+    }
+
+    fn batch(&mut self, key: Key, catalog: &Catalog, mut runs: Vec<Run<'_>>, findings: Findings) -> Batch {
+        runs.sort_by_key(|run| run.series);
+        self.scratch.clear();
+        runs.into_iter().for_each(|run| self.scratch.push(run));
+
+        let next = &mut self.next_sequences[usize::from(key.0)];
+        let id = BatchId { stream: StreamId(self.first_stream.wrapping_add(key.0.into())), sequence: *next };
+        *next += 1;
+        Batch {
+            id,
+            key,
+            readings: self.scratch.len() as u32,
+            block: Block::pack(catalog, &self.scratch),
+            findings,
+        }
+    }
+}
