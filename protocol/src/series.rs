@@ -140,6 +140,11 @@ impl Catalog {
         self.series.is_empty()
     }
 
+    /// Every series by number. Its meter, channel and unit must stay as they are.
+    pub fn as_mut_slice(&mut self) -> &mut [Series] {
+        &mut self.series
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (SeriesId, &Series)> {
         (0..).map(SeriesId).zip(&self.series)
     }

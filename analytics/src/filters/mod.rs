@@ -1,0 +1,4 @@
+//! Stages that flag or leave out single readings.
+
+pub mod deadband;
+pub mod range;

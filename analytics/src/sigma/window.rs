@@ -1,0 +1,189 @@
+//! Mean and variance of a series' recent past, in O(1) per reading and bounded memory.
+
+use std::collections::VecDeque;
+
+use serde::{Deserialize, Serialize};
+use wattmesh_protocol::Millis;
+
+/// Readings closer than this share of the window's length enter and leave it together.
+pub const BUCKETS: Millis = 60;
+/// The sums are rebuilt once their spread falls to this share of the largest sum that they held,
+/// as when a huge value leaves: past that, rounding would start to show.
+const PRECISION: f64 = 1e-7;
+/// And after this many departures, so that rounding cannot pile up.
+const DEPARTURES: u32 = 4096;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Window {
+    buckets: VecDeque<Bucket>,
+    sums: Sums,
+    departures: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+struct Bucket {
+    start: Millis,
+    count: f64,
+    mean: f64,
+    /// Squared distances from `mean`, summed.
+    spread: f64,
+}
+
+/// Sums of distances from a `pivot` near the mean, which keeps a large offset out of the squares.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+struct Sums {
+    pivot: f64,
+    count: f64,
+    distances: f64,
+    squares: f64,
+    peak_squares: f64,
+}
+
+impl Sums {
+    /// Adds a bucket, or with a `sign` of −1 takes it away.
+    #[inline]
+    fn add(&mut self, bucket: &Bucket, sign: f64) {
+        let distance = bucket.mean - self.pivot;
+        self.count += sign * bucket.count;
+        self.distances += sign * bucket.count * distance;
+        self.squares += sign * (bucket.spread + bucket.count * distance * distance);
+        if self.squares > self.peak_squares {
+            self.peak_squares = self.squares;
+        }
+    }
+
+    /// The count times the sum of squared distances from the mean.
+    #[inline]
+    fn scaled_spread(&self) -> f64 {
+        self.count * self.squares - self.distances * self.distances
+    }
+}
+
+impl Window {
+    #[inline]
+    pub fn count(&self) -> f64 {
+        self.sums.count
+    }
+
+    pub fn mean(&self) -> f64 {
+        self.sums.pivot + self.sums.distances / self.sums.count
+    }
+
+    /// The sample standard deviation.
+    pub fn sigma(&self) -> f64 {
+        (self.sums.scaled_spread().max(0.0) / (self.count() * (self.count() - 1.0))).sqrt()
+    }
+
+    /// Whether the value is strictly outside mean ± kσ, found with no division or root.
+    #[inline]
+    pub fn is_outside(&self, value: f64, k: f64) -> bool {
+        let Sums { pivot, count, distances, .. } = self.sums;
+        let scaled_distance = count * (value - pivot) - distances;
+        scaled_distance * scaled_distance * (count - 1.0) > k * k * count * self.sums.scaled_spread()
+    }
+
+    /// Lets go of readings before `cutoff`, as long as `least` remain.
+    #[inline]
+    pub fn slide(&mut self, cutoff: Millis, least: f64) {
+        while let Some(oldest) =
+            self.buckets.pop_front_if(|b| b.start < cutoff && self.sums.count - b.count >= least)
+        {
+            self.sums.add(&oldest, -1.0);
+            self.departures += 1;
+        }
+        let blurred = self.sums.scaled_spread() < PRECISION * self.sums.count * self.sums.peak_squares;
+        if blurred || self.departures >= DEPARTURES {
+            self.rebuild();
+        }
+    }
+
+    #[inline]
+    pub fn push(&mut self, time: Millis, value: f64, bucket_width: Millis) {
+        let reading = Bucket { start: time, count: 1.0, mean: value, spread: 0.0 };
+        match self.buckets.back_mut() {
+            Some(newest) if time - newest.start < bucket_width => {
+                let distance = value - newest.mean;
+                newest.count += 1.0;
+                newest.mean += distance / newest.count;
+                newest.spread += distance * (value - newest.mean);
+            }
+            Some(_) => self.buckets.push_back(reading),
+            None => {
+                self.sums.pivot = value;
+                self.buckets.push_back(reading);
+            }
+        }
+        self.sums.add(&reading, 1.0);
+    }
+
+    #[cold]
+    fn rebuild(&mut self) {
+        self.sums = Sums { pivot: self.buckets.back().map_or(0.0, |newest| newest.mean), ..Sums::default() };
+        self.buckets.iter().for_each(|bucket| self.sums.add(bucket, 1.0));
+        self.departures = 0;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::rngs::Xoshiro256PlusPlus;
+    use rand::{RngExt, SeedableRng};
+    use wattmesh_protocol::{HOUR, MINUTE, SECOND};
+
+    use super::*;
+
+    fn two_pass(values: &[f64]) -> (f64, f64) {
+        let count = values.len() as f64;
+        let mean = values.iter().sum::<f64>() / count;
+        (mean, (values.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / (count - 1.0)).sqrt())
+    }
+
+    /// Feeds one value per `step`, and compares the window with the plain formula before each.
+    fn assert_follows(values: &[f64], step: Millis, counts: std::ops::RangeInclusive<usize>) {
+        let mut window = Window::default();
+        for (index, &value) in values.iter().enumerate() {
+            let time = index as Millis * step;
+            window.slide(time - HOUR, 60.0);
+            if index > *counts.end() && index % 7 == 0 {
+                let count = window.count() as usize;
+                assert!(counts.contains(&count), "{count} readings at {index}");
+                let (mean, sigma) = two_pass(&values[index - count..index]);
+                assert!((window.mean() - mean).abs() <= 1e-4 * sigma, "mean at {index}");
+                assert!((window.sigma() - sigma).abs() <= 1e-4 * sigma, "sigma at {index}");
+            }
+            window.push(time, value, HOUR / BUCKETS);
+            assert!(window.buckets.len() <= 62);
+        }
+    }
+
+    fn noise(count: usize, offset: f64) -> Vec<f64> {
+        let mut random = Xoshiro256PlusPlus::seed_from_u64(1);
+        (0..count).map(|_| offset + random.random::<f64>()).collect()
+    }
+
+    #[test]
+    fn sigma_is_the_sample_deviation() {
+        let mut window = Window::default();
+        (1..=3).for_each(|value| window.push(value, value as f64, 1));
+        assert_eq!((window.mean(), window.sigma()), (2.0, 1.0));
+        assert!(
+            !window.is_outside(6.0, 4.0) && window.is_outside(6.001, 4.0) && window.is_outside(-2.001, 4.0)
+        );
+    }
+
+    #[test]
+    fn it_holds_the_last_hour_or_sixty_readings() {
+        assert_follows(&noise(500, 0.0), 15 * MINUTE, 60..=60);
+        assert_follows(&noise(500, 0.0), MINUTE, 60..=60);
+        assert_follows(&noise(9000, 0.0), SECOND, 3540..=3600);
+    }
+
+    #[test]
+    fn a_large_offset_or_a_huge_value_costs_no_precision() {
+        assert_follows(&noise(20_000, 1e9), MINUTE, 60..=60);
+        let mut values = noise(1000, 0.0);
+        values[100] = 1e90;
+        values[500..].iter_mut().for_each(|value| *value += 1e9);
+        assert_follows(&values, MINUTE, 60..=60);
+    }
+}
