@@ -169,8 +169,12 @@ pub struct Findings {
 }
 
 impl Findings {
+    pub fn len(&self) -> usize {
+        self.alerts.len() + self.outliers.len()
+    }
+
     pub fn is_empty(&self) -> bool {
-        self.alerts.is_empty() && self.outliers.is_empty()
+        self.len() == 0
     }
 
     pub fn append(&mut self, mut other: Findings) {

@@ -1,0 +1,137 @@
+//! Loads TOML so that every mistake is reported at its line.
+//!
+//! Two conventions are applied to the parsed tree first. A relative path in a key named `path`,
+//! `*_file` or `*_dir` starts at the file's own folder. And a table in a list, such as `[[stage]]`,
+//! has its keys moved under its `kind`: serde would lose their lines if it had to look for the tag.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow};
+use serde::de::DeserializeOwned;
+use toml::Spanned;
+use toml::de::{DeTable, DeValue, Deserializer};
+
+/// The lists whose tables have a `kind`, and the keys that all their kinds share.
+const LISTS_OF_KINDS: [(&str, &[&str]); 2] = [("stage", &["meter", "channel"]), ("source", &[])];
+
+pub fn load<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+    let absolute = std::path::absolute(path)?;
+    parse(&text, absolute.parent().unwrap_or(&absolute))
+        .map_err(|error| anyhow!("{}: {error}", path.display()))
+}
+
+pub fn parse<T: DeserializeOwned>(text: &str, folder: &Path) -> Result<T, toml::de::Error> {
+    let mut root = DeTable::parse(text)?;
+    anchor_paths(root.get_mut(), folder);
+    for (key, value) in root.get_mut().iter_mut() {
+        let shared = LISTS_OF_KINDS.iter().find(|(list, _)| list == key.get_ref()).map(|(_, shared)| *shared);
+        for table in tables(value) {
+            anchor_paths(table, folder);
+            if let Some(shared) = shared {
+                nest_under_kind(table, shared);
+            }
+        }
+    }
+    T::deserialize(Deserializer::from(root)).map_err(|mut error| {
+        error.set_input(Some(text));
+        error
+    })
+}
+
+/// The value as a table, or the tables in it if it is a list.
+fn tables<'a, 'i>(value: &'a mut Spanned<DeValue<'i>>) -> Vec<&'a mut DeTable<'i>> {
+    match value.get_mut() {
+        DeValue::Table(table) => vec![table],
+        DeValue::Array(items) => items.iter_mut().flat_map(tables).collect(),
+        _ => Vec::new(),
+    }
+}
+
+fn anchor_paths(table: &mut DeTable<'_>, folder: &Path) {
+    for (key, value) in table.iter_mut() {
+        let key = key.get_ref();
+        if let DeValue::String(path) = value.get_mut()
+            && (key == "path" || key.ends_with("_file") || key.ends_with("_dir"))
+        {
+            *path = folder.join(&**path).to_string_lossy().into_owned().into();
+        }
+    }
+}
+
+/// Turns `{kind = "sigma", k = 4}` into `{kind = {sigma = {k = 4}}}`. With no `kind`, it leaves
+/// only the shared keys, so that the error is about the missing kind.
+fn nest_under_kind(table: &mut DeTable<'_>, shared: &[&str]) {
+    let kind = table.remove_entry("kind");
+    let (outer, inner): (DeTable<'_>, DeTable<'_>) =
+        std::mem::take(table).into_iter().partition(|(key, _)| shared.contains(&key.get_ref().as_ref()));
+    *table = outer;
+    let Some((key, mut kind)) = kind else { return };
+    if let DeValue::String(name) = kind.get_ref() {
+        let nested =
+            (Spanned::new(kind.span(), name.clone()), Spanned::new(kind.span(), DeValue::Table(inner)));
+        *kind.get_mut() = DeValue::Table([nested].into_iter().collect());
+    }
+    table.insert(key, kind);
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::PathBuf;
+
+    use serde::Deserialize;
+
+    use super::*;
+
+    #[derive(Debug, PartialEq, Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Config {
+        state_dir: PathBuf,
+        stage: Vec<Stage>,
+    }
+
+    #[derive(Debug, PartialEq, Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Stage {
+        kind: Kind,
+        meter: Option<String>,
+    }
+
+    #[derive(Debug, PartialEq, Deserialize)]
+    #[serde(deny_unknown_fields, rename_all = "snake_case")]
+    enum Kind {
+        Sigma(Sigma),
+    }
+
+    #[derive(Debug, PartialEq, Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Sigma {
+        k: f64,
+    }
+
+    fn with_stage(lines: &str) -> Result<Config, String> {
+        parse(&format!("state_dir = 'state'\n[[stage]]\n{lines}"), Path::new("/etc/x"))
+            .map_err(|e| e.to_string())
+    }
+
+    #[test]
+    fn kinds_are_nested_and_paths_anchored() {
+        let stage = vec![Stage { kind: Kind::Sigma(Sigma { k: 4.0 }), meter: Some("a".into()) }];
+        let expected = Config { state_dir: "/etc/x/state".into(), stage };
+        assert_eq!(with_stage("k = 4\nmeter = 'a'\nkind = 'sigma'"), Ok(expected));
+    }
+
+    #[test]
+    fn mistakes_inside_a_kind_point_at_their_line() {
+        for (lines, line, cause) in [
+            ("kind = 'sigma'\nk = 4\nwindw = '1h'", "line 5", "unknown field `windw`"),
+            ("kind = 'sigma'\nk = 'four'", "line 4", "invalid type"),
+            ("k = 4\nkind = 'sigmoid'", "line 4", "unknown variant `sigmoid`"),
+            ("k = 4", "line 2", "missing field `kind`"),
+        ] {
+            let error = with_stage(lines).unwrap_err();
+            assert!(error.contains(line) && error.contains(cause), "{error}");
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! The life of a daemon: arguments, start, reload, watchdog and stop.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use clap::{Arg, ArgAction, Command, value_parser};
+use log::{error, info};
+use sd_notify::NotifyState;
+use serde::de::DeserializeOwned;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::config;
+
+/// How long a stop may take. Nothing durable depends on it finishing.
+const STOP_WITHIN: Duration = Duration::from_secs(60);
+
+/// A set of running actors. Its methods are called on the main thread, one at a time.
+pub trait Daemon: Sized {
+    const NAME: &'static str;
+    const ABOUT: &'static str;
+    type Config: DeserializeOwned;
+
+    /// Tries everything that a start would read, and changes nothing.
+    fn check(config: &Self::Config) -> Result<()>;
+
+    fn start(config: Self::Config) -> impl Future<Output = Result<Self>>;
+
+    /// Applies what can change while it runs. On an error, all stays as it was.
+    fn reload(&mut self, _config: Self::Config) -> impl Future<Output = Result<()>> {
+        async { anyhow::bail!("{} takes new settings only when it starts", Self::NAME) }
+    }
+
+    /// Returns once the actors on the data path have answered.
+    fn ping(&self) -> impl Future<Output = Result<()>>;
+
+    fn stop(self) -> impl Future<Output = Result<()>>;
+}
+
+pub fn main<D: Daemon>() -> ExitCode {
+    let file = Arg::new("config").long("config").value_name("FILE").value_parser(value_parser!(PathBuf));
+    let check = Arg::new("check").long("check").action(ArgAction::SetTrue);
+    let arguments = Command::new(D::NAME)
+        .about(D::ABOUT)
+        .version(env!("CARGO_PKG_VERSION"))
+        .arg(file.required(true).help("The TOML file with its settings"))
+        .arg(check.help("Check the settings and the files that they name, then exit"))
+        .get_matches();
+    let path: &PathBuf = arguments.get_one("config").expect("clap requires it");
+
+    prepare_process("info");
+    let outcome = config::load(path).and_then(|config| {
+        D::check(&config).with_context(|| path.display().to_string())?;
+        if arguments.get_flag("check") {
+            println!("{} is valid", path.display());
+            return Ok(());
+        }
+        actix::System::new().block_on(run::<D>(config, path))
+    });
+    outcome.map_or_else(|error| fail(error), |()| ExitCode::SUCCESS)
+}
+
+/// Logs to standard error, and makes a panic end the process: actix would carry on without the actor.
+pub fn prepare_process(default_level: &str) {
+    env_logger::Builder::new()
+        .filter_level(log::LevelFilter::Off)
+        .parse_filters(&format!(
+            "wattmesh={}",
+            std::env::var("WATTMESH_LOG").as_deref().unwrap_or(default_level)
+        ))
+        .format(|out, record| writeln!(out, "{}: {}", record.level().as_str().to_lowercase(), record.args()))
+        .init();
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::abort();
+    }));
+}
+
+/// Ends the process. A restarted daemon recovers from its disk; a half-alive one would hide the fault.
+pub fn fail(error: impl Into<anyhow::Error>) -> ! {
+    error!("{}", format!("{:#}", error.into()).trim_end());
+    std::process::exit(1)
+}
+
+async fn run<D: Daemon>(config: D::Config, path: &Path) -> Result<()> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut hang_up = signal(SignalKind::hangup())?;
+    let mut daemon = D::start(config).await?;
+    sd_notify::notify(&[NotifyState::Ready])?;
+    info!("{} is ready", D::NAME);
+
+    let mut watchdog =
+        tokio::time::interval(sd_notify::watchdog_enabled().map_or(STOP_WITHIN, |limit| limit / 3));
+    loop {
+        tokio::select! {
+            biased;
+            _ = terminate.recv() => break,
+            _ = interrupt.recv() => break,
+            _ = hang_up.recv() => match async { daemon.reload(config::load(path)?).await }.await {
+                Ok(()) => info!("reloaded {}", path.display()),
+                Err(error) => error!("keeping the running settings: {error:#}"),
+            },
+            _ = watchdog.tick() => {
+                daemon.ping().await?;
+                sd_notify::notify(&[NotifyState::Watchdog])?;
+            }
+        }
+    }
+    sd_notify::notify(&[NotifyState::Stopping])?;
+    tokio::time::timeout(STOP_WITHIN, daemon.stop()).await.context("the stop took too long")??;
+    info!("{} has stopped", D::NAME);
+    Ok(())
+}
+
+/// Asks an actor for a sign of life.
+#[derive(actix::Message)]
+#[rtype(result = "()")]
+pub struct Ping;
+
+/// Asks an actor to put its state on disk and take no more work.
+#[derive(actix::Message)]
+#[rtype(result = "Result<()>")]
+pub struct Stop;

@@ -1,0 +1,79 @@
+//! One value in one file: `wmsn`, a version byte, the value in postcard, and a CRC-32 of all that.
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter, ErrorKind, Write};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use log::warn;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+const MAGIC: &[u8; 4] = b"wmsn";
+
+/// Replaces the file durably and at one stroke, and returns its size.
+pub fn save(path: &Path, version: u8, value: &impl Serialize) -> Result<u64> {
+    let draft = path.with_extension("new");
+    let replace = || -> Result<u64> {
+        let file = File::create(&draft)?;
+        write(&file, version, value)?;
+        file.sync_data()?;
+        fs::rename(&draft, path)?;
+        super::sync_name(path)?;
+        Ok(file.metadata()?.len())
+    };
+    replace().with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Writes in place with no sync, for a small value that may be lost.
+pub fn overwrite(path: &Path, version: u8, value: &impl Serialize) -> Result<()> {
+    let replace = || -> Result<()> {
+        let mut file = File::options().write(true).create(true).truncate(false).open(path)?;
+        write(&file, version, value)?;
+        let length = io::Seek::stream_position(&mut file)?;
+        Ok(file.set_len(length)?)
+    };
+    replace().with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// `None` if the file is missing or damaged.
+pub fn load<T: DeserializeOwned>(path: &Path, version: u8) -> Result<Option<T>> {
+    let bytes = match fs::read(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+        read => read.with_context(|| format!("cannot read {}", path.display()))?,
+    };
+    let intact =
+        bytes.split_last_chunk().filter(|(content, sum)| crc32fast::hash(content).to_le_bytes() == **sum);
+    let value = match intact.and_then(|(content, _)| content.strip_prefix(MAGIC)?.split_first()) {
+        Some((&found, payload)) if found == version => postcard::from_bytes(payload).ok(),
+        Some(_) => bail!("{} was written by a newer release of wattmesh", path.display()),
+        None => None,
+    };
+    if value.is_none() {
+        warn!("{} is damaged; going on without it", path.display());
+    }
+    Ok(value)
+}
+
+fn write(mut file: &File, version: u8, value: &impl Serialize) -> Result<()> {
+    let mut out = BufWriter::with_capacity(64 << 10, Summing(file, crc32fast::Hasher::new()));
+    out.write_all(MAGIC)?;
+    out.write_all(&[version])?;
+    postcard::to_io(value, &mut out)?;
+    let Summing(_, sum) = out.into_inner().map_err(io::IntoInnerError::into_error)?;
+    Ok(file.write_all(&sum.finalize().to_le_bytes())?)
+}
+
+struct Summing<'a>(&'a File, crc32fast::Hasher);
+
+impl Write for Summing<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let written = self.0.write(bytes)?;
+        self.1.update(&bytes[..written]);
+        Ok(written)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,67 @@
+//! Frames over one QUIC stream.
+
+use anyhow::{Context, Result, ensure};
+use bytes::BytesMut;
+use quinn::{Connection, RecvStream, SendStream};
+use wattmesh_protocol::frame::{Frame, FrameError};
+
+pub struct Channel {
+    pub outlet: Outlet,
+    pub inlet: Inlet,
+}
+
+pub struct Outlet(SendStream);
+
+pub struct Inlet {
+    stream: RecvStream,
+    buffer: BytesMut,
+}
+
+impl Channel {
+    /// The peer learns of the channel from its first frame.
+    pub async fn open(connection: &Connection, first: &Frame) -> Result<Channel> {
+        let mut channel = Channel::new(connection.open_bi().await?);
+        channel.outlet.send(first).await?;
+        Ok(channel)
+    }
+
+    pub async fn accept(connection: &Connection) -> Result<Channel> {
+        Ok(Channel::new(connection.accept_bi().await?))
+    }
+
+    fn new((send, stream): (SendStream, RecvStream)) -> Channel {
+        Channel { outlet: Outlet(send), inlet: Inlet { stream, buffer: BytesMut::new() } }
+    }
+}
+
+impl Outlet {
+    /// Waits while the peer is not reading. Once cancelled, the channel is of no more use.
+    pub async fn send(&mut self, frame: &Frame) -> Result<()> {
+        let mut bytes = BytesMut::new();
+        frame.encode(&mut bytes)?;
+        Ok(self.0.write_chunk(bytes.freeze()).await?)
+    }
+}
+
+impl Inlet {
+    /// The next frame; it is safe to cancel. A [`FrameError`] means that the peer is at fault.
+    pub async fn receive(&mut self) -> Result<Frame> {
+        loop {
+            if let Some(frame) = Frame::decode(&mut self.buffer)? {
+                if self.buffer.is_empty() {
+                    // Thousands of idle channels must not each hold on to their largest frame.
+                    self.buffer = BytesMut::new();
+                }
+                return Ok(frame);
+            }
+            let chunk =
+                self.stream.read_chunk(usize::MAX, true).await?.context("the peer ended the session")?;
+            self.buffer.extend_from_slice(&chunk.bytes);
+        }
+    }
+
+    pub async fn expect(&mut self, frame: &Frame) -> Result<()> {
+        ensure!(self.receive().await? == *frame, FrameError::OutOfTurn);
+        Ok(())
+    }
+}

@@ -1,0 +1,59 @@
+//! Mutually authenticated QUIC between tiers.
+
+mod address;
+mod channel;
+mod dialer;
+mod listener;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use address::Address;
+pub use channel::{Channel, Inlet, Outlet};
+pub use dialer::Dialer;
+pub use listener::{Listener, Peer};
+pub use quinn::Connection;
+use quinn::{TransportConfig, VarInt};
+
+const ALPN: &[u8] = b"wattmesh/1";
+/// The most agents behind one gateway: each is a stream on its link to the aggregator.
+pub const AGENTS_PER_GATEWAY: u32 = 20_000;
+
+/// Which of the mesh's two links.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hop {
+    /// Often cellular and paid by the byte, with thousands at the far end: slow pulse, small buffers.
+    AgentToGateway,
+    GatewayToAggregator,
+}
+
+impl Hop {
+    fn transport(self, is_client: bool, segmentation_offload: bool) -> Arc<TransportConfig> {
+        let (pulse_s, idle_ms, streams, stream_window, window) = match self {
+            Hop::AgentToGateway => (25, 75_000, 4, 192 << 10, 256 << 10),
+            Hop::GatewayToAggregator => (2, 10_000, AGENTS_PER_GATEWAY, 1 << 20, 16 << 20),
+        };
+        let mut transport = TransportConfig::default();
+        transport
+            .keep_alive_interval(is_client.then_some(Duration::from_secs(pulse_s)))
+            .max_idle_timeout(Some(VarInt::from_u32(idle_ms).into()))
+            .max_concurrent_bidi_streams(VarInt::from_u32(if is_client { 0 } else { streams }))
+            .max_concurrent_uni_streams(VarInt::from_u32(0))
+            .datagram_receive_buffer_size(None)
+            .stream_receive_window(VarInt::from_u32(stream_window))
+            .receive_window(VarInt::from_u32(window))
+            .send_window(window.into())
+            .enable_segmentation_offload(segmentation_offload);
+        Arc::new(transport)
+    }
+}
+
+/// Closes the connection, and tells the peer why.
+pub fn close(connection: &Connection, reason: &str) {
+    connection.close(VarInt::from_u32(0), reason.as_bytes());
+}
+
+/// The default of `segmentation_offload`, which some network drivers get wrong.
+pub fn offload_by_default() -> bool {
+    true
+}

@@ -1,0 +1,145 @@
+//! Findings that wait on disk for a broker, however long it is away.
+//!
+//! Findings come from the records of another log, which is synced first. So the outbox needs a sync
+//! only at that log's checkpoints: what a crash takes is found again when its tail is replayed.
+
+use std::path::Path;
+
+use anyhow::Result;
+use log::warn;
+use serde::{Deserialize, Serialize};
+use wattmesh_protocol::{Findings, Pace, Rate};
+
+use crate::clock;
+use crate::disk::{Consumer, Cursor, Entry, Producer};
+use crate::metrics::{Counter, Gauge, Metrics};
+
+const VERSION: u8 = 1;
+/// Findings published between two saves of the position; a crash repeats at most twice this many.
+const ROUND: usize = 32;
+/// Outliers past this rate are left out, so that they never hold up alerts.
+const OUTLIER_RATE: Rate = Rate { every: 10, burst: 1000 };
+
+#[derive(Serialize, Deserialize)]
+struct Record {
+    findings: Findings,
+    /// The offset in the other log up to which all findings are in the outbox.
+    covers: u64,
+}
+
+pub struct Outbox {
+    queue: Producer,
+    max_bytes: u64,
+    covers: u64,
+    outliers: Pace,
+    waiting: Gauge,
+    thinned: Counter,
+    overflowed: Counter,
+}
+
+pub struct Pickup {
+    queue: Consumer,
+    waiting: Gauge,
+    damaged: Counter,
+}
+
+impl Outbox {
+    pub fn open(folder: &Path, max_bytes: u64, metrics: &Metrics) -> Result<(Outbox, Pickup)> {
+        let (queue, consumer) = Producer::open(folder, VERSION, max_bytes / 16, Cursor::default())?;
+        let (mut reader, mut covers) = (queue.log.reader(queue.log.last_segment()), 0);
+        while let Some(Entry { record, .. }) = reader.next::<Record>(queue.log.end())? {
+            covers = record.map_or(covers, |record| record.covers);
+        }
+        let waiting: Gauge = metrics.add("outbox_findings", "Alerts and outliers that wait for the broker");
+        waiting.set(queue.log.end().items.saturating_sub(queue.released().items) as i64);
+        let damaged = metrics.dropped("findings", "damaged");
+        let pickup = Pickup { queue: consumer, waiting: waiting.clone(), damaged };
+        let thinned = metrics.dropped("outlier_messages", "broker_rate");
+        let overflowed = metrics.dropped("findings", "outbox_full");
+        Ok((
+            Outbox { queue, max_bytes, covers, outliers: Pace::default(), waiting, thinned, overflowed },
+            pickup,
+        ))
+    }
+
+    /// Whether the findings of the record that ends at `source` are here already. Ask only during replay.
+    pub fn has(&self, source: Cursor) -> bool {
+        source.offset <= self.covers
+    }
+
+    /// Queues the findings of the record that ends at `source`.
+    pub fn post(&mut self, source: Cursor, Findings { mut alerts, mut outliers }: Findings) -> Result<()> {
+        let (found, now) = (outliers.len(), clock::steady());
+        outliers.retain(|_| self.outliers.allows(OUTLIER_RATE, now));
+        self.thinned.inc_by((found - outliers.len()) as u64);
+        let (mut alerts, mut outliers) = (alerts.drain(..), outliers.drain(..));
+        while alerts.len() + outliers.len() > 0 {
+            let alerts_now: Vec<_> = alerts.by_ref().take(ROUND).collect();
+            let outliers_now = outliers.by_ref().take(ROUND - alerts_now.len()).collect();
+            let findings = Findings { alerts: alerts_now, outliers: outliers_now };
+            if alerts.len() + outliers.len() == 0 {
+                self.covers = source.offset;
+            }
+            let count = findings.len() as u32;
+            self.queue.log.append(&Record { findings, covers: self.covers }, count)?;
+            self.waiting.inc_by(count.into());
+        }
+        Ok(())
+    }
+
+    /// Hands over what was posted, and frees the space of what was published.
+    pub fn dispatch(&mut self) -> Result<()> {
+        self.queue.offer()?;
+        self.queue.log.trim(self.queue.released())?;
+        while self.queue.log.bytes() > self.max_bytes
+            && let Some(next) = self.queue.log.second_segment()
+        {
+            let lost = self.queue.give_up(next);
+            self.queue.log.trim(next)?;
+            self.overflowed.inc_by(lost);
+            self.waiting.dec_by(lost as i64);
+            warn!("the outbox is full: dropped its {lost} oldest alerts and outliers");
+        }
+        Ok(())
+    }
+
+    pub fn sync(&mut self) -> Result<()> {
+        self.queue.log.sync()
+    }
+}
+
+impl Pickup {
+    /// Passes findings to `publish` in order, for as long as it succeeds. What it fails on comes first next time.
+    pub async fn drain(&mut self, mut publish: impl AsyncFnMut(Findings) -> Result<()>) -> anyhow::Error {
+        let mut offers = self.queue.offers();
+        self.queue.rewind();
+        loop {
+            let Some((findings, end)) = self.gather().unwrap_or_else(|error| crate::daemon::fail(error))
+            else {
+                if offers.changed().await.is_err() {
+                    std::future::pending::<()>().await;
+                }
+                continue;
+            };
+            let count = findings.len() as u64;
+            if let Err(error) = publish(findings).await {
+                return error;
+            }
+            let released = self.queue.release(end);
+            self.waiting.dec_by(released as i64);
+            self.damaged.inc_by(released.saturating_sub(count));
+            self.queue.save(0).unwrap_or_else(|error| crate::daemon::fail(error));
+        }
+    }
+
+    fn gather(&mut self) -> Result<Option<(Findings, Cursor)>> {
+        let (mut findings, mut end) = (Findings::default(), None);
+        while findings.len() < ROUND
+            && let Some(entry) = self.queue.try_next::<Record>()?
+        {
+            findings.append(entry.record.map(|record| record.findings).unwrap_or_default());
+            end = Some(entry.end);
+        }
+        Ok(end.map(|end| (findings, end)))
+    }
+}
