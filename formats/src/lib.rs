@@ -1,1 +1,31 @@
-//! Turns files of meter data into wattmesh readings.
+//! Turns tables and JSON lines into readings, and readings into CSV.
+//!
+//! [`Reader`] reads a whole file and [`Pipe`] a live stream. Both drive a [`Decoder`], which does no I/O.
+//! Inside it, bytes become `lines`, a line becomes `cells` (through `json`, if it is an object), and a
+//! `layout`, drawn from the `names` of the columns, says how `record` turns the cells into readings.
+
+mod cells;
+mod decoder;
+mod error;
+mod heading;
+mod hints;
+mod json;
+mod layout;
+mod lines;
+mod names;
+mod number;
+pub mod output;
+mod reader;
+mod record;
+mod text;
+mod time;
+
+pub use decoder::{Decoder, State, Step, WINDOW};
+pub use error::{BadLine, Error};
+pub use hints::{DateOrder, Decimal, Hints, Labels, Name, Zone};
+pub use lines::MAX_LINE;
+pub use names::meter_name;
+pub use reader::{Pipe, Reader};
+pub use record::Sink;
+#[doc(hidden)]
+pub use wattmesh_protocol::SeriesKind;

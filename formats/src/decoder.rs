@@ -1,0 +1,360 @@
+//! The one decoder behind files, growing files and pipes.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::cells::{Cells, Splitter};
+use crate::error::{BadLine, Error, Fault, Question};
+use crate::heading::{self, Heading, Table};
+use crate::json::{self, Keys};
+use crate::layout::Layout;
+use crate::lines::{Cursor, Line, Lines, MAX_LINE};
+use crate::number::{self, Evidence};
+use crate::record::{Learnt, Recorder, Sink};
+use crate::text::Encoding;
+use crate::{DateOrder, Decimal, Hints, time};
+
+/// Given this many bytes, a decoder always makes progress, in any encoding.
+pub const WINDOW: usize = 2 * MAX_LINE + 4096;
+/// How many sets of JSON keys keep their layout at hand.
+const MAX_SHAPES: usize = 64;
+const UTF8_BOM: &[u8] = "\u{feff}".as_bytes();
+
+/// All that a decoder needs to resume after a restart. The default is the start of an input.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct State {
+    cursor: Cursor,
+    encoding: Encoding,
+    format: Format,
+    learnt: Learnt,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+enum Format {
+    Undecided(Heading),
+    Table(Table),
+    Json,
+}
+
+impl Default for Format {
+    fn default() -> Self {
+        Format::Undecided(Heading::default())
+    }
+}
+
+impl State {
+    /// Every byte before this one is dealt with.
+    pub fn offset(&self) -> u64 {
+        self.cursor.offset
+    }
+
+    /// Whether more than a header has been read.
+    pub fn is_past_header(&self) -> bool {
+        !matches!(self.format, Format::Undecided(_))
+    }
+
+    /// The start of the file that replaces this one. If that has no header, this one's still applies.
+    pub fn for_next_file(&self) -> State {
+        let heading = match &self.format {
+            Format::Table(table) => Heading::after(table),
+            _ => Heading::default(),
+        };
+        State { format: Format::Undecided(heading), ..State::default() }
+    }
+}
+
+/// Why [`Decoder::decode`] returned.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    /// No whole line is left in the bytes.
+    Drained,
+    /// The sink is full, or the decoder wants bytes from another place.
+    Paused,
+}
+
+/// A search through later lines for one that settles a question.
+#[derive(Debug)]
+struct LookAhead {
+    question: Question,
+    asked: BadLine,
+    cursor: Cursor,
+}
+
+/// Reads a table or JSON lines, whichever it is given. It holds none of the input.
+///
+/// Call [`decode`](Self::decode) with the bytes from [`wanted`](Self::wanted) on, again and again.
+/// `wanted` runs ahead of [`offset`](Self::offset) while a question is open, and then comes back to it.
+#[derive(Debug)]
+pub struct Decoder {
+    cursor: Cursor,
+    encoding: Encoding,
+    format: Format,
+    recorder: Recorder,
+    look_ahead: Option<LookAhead>,
+    /// A table's one layout, or one for each set of JSON keys, the latest first.
+    layouts: Vec<(Vec<u8>, Layout)>,
+    splitter: Splitter,
+    keys: Keys,
+}
+
+impl Decoder {
+    /// `default_meter` names the meter if neither a column nor a hint does.
+    pub fn new(hints: Arc<Hints>, default_meter: &str, state: State) -> Self {
+        let State { cursor, encoding, format, learnt } = state;
+        let mut recorder = Recorder::new(hints, default_meter, learnt);
+        if let Format::Table(table) = &format {
+            recorder.separator = Some(table.separator);
+        }
+        let (look_ahead, layouts, splitter, keys) = Default::default();
+        Decoder { cursor, encoding, format, recorder, look_ahead, layouts, splitter, keys }
+    }
+
+    pub fn state(&self) -> State {
+        let (format, learnt) = (self.format.clone(), self.recorder.learnt.clone());
+        State { cursor: self.cursor, encoding: self.encoding, format, learnt }
+    }
+
+    /// Every byte before this one is dealt with.
+    pub fn offset(&self) -> u64 {
+        self.cursor.offset
+    }
+
+    /// Where the bytes for the next call must start.
+    pub fn wanted(&self) -> u64 {
+        self.look_ahead.as_ref().map_or(self.cursor.offset, |ahead| ahead.cursor.offset)
+    }
+
+    /// The line that waits for a later one to settle its meaning.
+    pub fn waiting(&self) -> Option<&BadLine> {
+        self.look_ahead.as_ref().map(|ahead| &ahead.asked)
+    }
+
+    /// Reads whole lines into the sink. `finished` says that the input ends with these bytes, so that a
+    /// last line counts without its end and an open question is an error. It may still grow later.
+    pub fn decode(&mut self, mut bytes: &[u8], finished: bool, sink: &mut Sink<'_>) -> Result<Step, Error> {
+        if self.wanted() == 0 {
+            if bytes.len() < UTF8_BOM.len() && !finished {
+                return Ok(Step::Drained);
+            }
+            if bytes.starts_with(b"\x1f\x8b") || bytes.starts_with(b"PK\x03\x04") {
+                return Err(Error::Unreadable(
+                    "it is compressed or a workbook; unpack it or save it as CSV".into(),
+                ));
+            }
+            let (encoding, mark) = Encoding::of(bytes);
+            (self.encoding, self.cursor.offset, bytes) = (encoding, mark as u64, &bytes[mark..]);
+        }
+        let text = self.encoding.narrow(bytes);
+        let start = self.look_ahead.as_ref().map_or(self.cursor, |ahead| ahead.cursor);
+        let mut lines = Lines { rest: &text, cursor: start, finished };
+        let encoding = self.encoding;
+        let reached = |mut lines: Lines<'_>| {
+            lines.cursor.offset += encoding.input_length(&text[..text.len() - lines.rest.len()]);
+            lines.cursor
+        };
+        if let Some(mut ahead) = self.look_ahead.take() {
+            if self.settle(ahead.question, &mut lines) {
+                return Ok(Step::Paused);
+            }
+            ahead.cursor = reached(lines);
+            let asked = &self.look_ahead.insert(ahead).asked;
+            return if finished { Err(Error::Ambiguous(asked.clone())) } else { Ok(Step::Drained) };
+        }
+        let outcome = self.read(&mut lines, sink);
+        self.cursor = reached(lines);
+        match (outcome, &self.format) {
+            (Err(Fault::Ask(question, cause)), _) => {
+                let asked = BadLine { line: self.cursor.line + 1, cause };
+                self.look_ahead = Some(LookAhead { question, asked, cursor: self.cursor });
+                Ok(Step::Paused)
+            }
+            (Err(fault), _) => Err(Error::Unreadable(fault.into_cause())),
+            (Ok(Step::Drained), Format::Undecided(heading)) if finished && !heading.is_empty_table() => {
+                Err(Error::Unreadable(heading.why_no_table()))
+            }
+            (Ok(step), _) => Ok(step),
+        }
+    }
+
+    /// Stops before a line that raises a question or is fatal.
+    fn read(&mut self, stop: &mut Lines<'_>, sink: &mut Sink<'_>) -> Result<Step, Fault> {
+        let mut lines = *stop;
+        while !sink.is_full() {
+            let before = lines;
+            let Some(line) = lines.next() else {
+                *stop = lines;
+                return Ok(Step::Drained);
+            };
+            let number = lines.cursor.line;
+            let outcome = line.and_then(|line| {
+                self.read_line(line, number, sink).or_else(|fault| self.excuse(fault, line, number, sink))
+            });
+            match outcome {
+                Ok(()) => {}
+                Err(Fault::Bad(cause)) => (sink.on_bad_line)(BadLine { line: number, cause }),
+                Err(fault) => {
+                    *stop = before;
+                    return Err(fault);
+                }
+            }
+        }
+        *stop = lines;
+        Ok(Step::Paused)
+    }
+
+    #[inline(always)]
+    fn read_line(&mut self, line: Line<'_>, number: u64, sink: &mut Sink<'_>) -> Result<(), Fault> {
+        match (&self.format, self.layouts.first_mut()) {
+            (Format::Table(table), Some((_, layout))) => {
+                self.recorder.record(layout, self.splitter.split(line, table.separator), number, sink)
+            }
+            (Format::Json, _) => self.read_object(line, number, sink),
+            _ => self.read_first_line(line, number, sink),
+        }
+    }
+
+    #[inline(never)]
+    fn read_object(&mut self, line: Line<'_>, number: u64, sink: &mut Sink<'_>) -> Result<(), Fault> {
+        let cells = json::split(line, &mut self.splitter, &mut self.keys)?;
+        match self.layouts.iter().position(|(paths, _)| *paths == self.keys.paths) {
+            Some(0) => {}
+            Some(known) => self.layouts[..=known].rotate_right(1),
+            None => {
+                // Another line may well have the key that this one lacks.
+                let layout = Layout::new(Some(self.keys.names()), cells, &self.recorder.hints);
+                let layout = layout.map_err(|fault| Fault::Bad(fault.into_cause()))?;
+                self.layouts.truncate(MAX_SHAPES - 1);
+                self.layouts.insert(0, (self.keys.paths.clone(), layout));
+            }
+        }
+        self.recorder.record(&mut self.layouts[0].1, cells, number, sink)
+    }
+
+    /// A line that comes while there is no layout.
+    #[cold]
+    fn read_first_line(&mut self, line: Line<'_>, number: u64, sink: &mut Sink<'_>) -> Result<(), Fault> {
+        let hints = &self.recorder.hints;
+        match &mut self.format {
+            Format::Undecided(_) if heading::is_blank(line.bytes()) => return Ok(()),
+            Format::Undecided(heading) if is_object(line.bytes()) => {
+                heading.strays().for_each(&mut *sink.on_bad_line);
+                (self.format, self.recorder.separator) = (Format::Json, None);
+            }
+            Format::Undecided(heading) => {
+                let Some((table, above)) = heading.take(number, line.bytes(), hints)? else { return Ok(()) };
+                above.into_iter().for_each(&mut *sink.on_bad_line);
+                self.recorder.separator = Some(table.separator);
+                self.format = Format::Table(table);
+            }
+            Format::Table(table) => {
+                let layout = table.layout(hints).map_err(|fault| Fault::Fatal(fault.into_cause()))?;
+                self.layouts.push((Vec::new(), layout));
+            }
+            Format::Json => {}
+        }
+        self.read_line(line, number, sink)
+    }
+
+    /// Blank lines, comments and further headers are told from readings only once they have failed as such.
+    #[cold]
+    fn excuse(
+        &mut self,
+        fault: Fault,
+        line: Line<'_>,
+        number: u64,
+        sink: &mut Sink<'_>,
+    ) -> Result<(), Fault> {
+        let bytes = line.bytes();
+        // Files that were joined have a byte order mark at each seam.
+        let unmarked = bytes.strip_prefix(UTF8_BOM).unwrap_or(bytes);
+        match (&fault, &self.format) {
+            (Fault::Bad(_), Format::Table(table)) if heading::is_header(unmarked, table) => {
+                self.format = Format::Undecided(Heading::after(table));
+                self.layouts.clear();
+                self.read_first_line(Line::new(unmarked), number, sink)
+            }
+            (Fault::Bad(_), _) if heading::is_blank(unmarked) || heading::is_comment(unmarked) => Ok(()),
+            (Fault::Bad(_), _) if unmarked.len() < bytes.len() => {
+                self.read_line(Line::new(unmarked), number, sink)
+            }
+            _ => Err(fault),
+        }
+    }
+
+    /// Whether one of the lines answers the question.
+    fn settle(&mut self, question: Question, lines: &mut Lines<'_>) -> bool {
+        let learnt = &mut self.recorder.learnt;
+        let layout = self.layouts.first().map(|(_, layout)| layout);
+        while let Some(line) = lines.next() {
+            let cells = line.and_then(|line| match &self.format {
+                Format::Table(table) => Ok(self.splitter.split(line, table.separator)),
+                _ => json::split(line, &mut self.splitter, &mut self.keys),
+            });
+            let (Ok(cells), Some(layout)) = (cells, layout) else { continue };
+            match question {
+                Question::DateOrder => {
+                    learnt.date_order = match self.format {
+                        Format::Json => cells.iter().find_map(time::order_shown),
+                        _ => time::order_shown(cells.get(layout.time)),
+                    };
+                    if learnt.date_order.is_some() {
+                        return true;
+                    }
+                }
+                Question::Decimal => {
+                    learnt.decimal = decimal_shown(layout, cells);
+                    if learnt.decimal.is_some() {
+                        return true;
+                    }
+                }
+            }
+        }
+        false
+    }
+
+    /// How the input has been understood so far, in one line.
+    pub fn description(&self) -> String {
+        let Recorder { hints, meter, learnt, .. } = &self.recorder;
+        let Some((_, layout)) = self.layouts.first() else { return "no readings".into() };
+        let mut text = match &self.format {
+            Format::Table(Table { separator, header, .. }) => {
+                let separator = match separator {
+                    b',' => "commas",
+                    b';' => "semicolons",
+                    b'\t' => "tabs",
+                    _ => "bars",
+                };
+                let comma = if learnt.decimal == Some(Decimal::Comma) { ", decimal commas" } else { "" };
+                format!(
+                    "a table with {separator}{comma}{}",
+                    if header.is_some() { "" } else { " and no header" }
+                )
+            }
+            _ => "JSON lines".into(),
+        };
+        text += &format!("; {}", layout.describe(meter));
+        text += match learnt.date_order {
+            Some(DateOrder::Dmy) => ", day first",
+            Some(DateOrder::Mdy) => ", month first",
+            None => "",
+        };
+        match &hints.timezone {
+            _ if !learnt.has_wall_times => text,
+            _ if layout.utc => text + ", in UTC",
+            Some(zone) => format!("{text}, in {zone}"),
+            None => text + ", taken as UTC (set timezone if they are local)",
+        }
+    }
+}
+
+fn is_object(line: &[u8]) -> bool {
+    line.trim_ascii_start().strip_prefix(b"{").is_some_and(|rest| rest.trim_ascii_start().starts_with(b"\""))
+}
+
+fn decimal_shown(layout: &Layout, cells: Cells<'_>) -> Option<Decimal> {
+    layout.values.iter().find_map(|column| match number::evidence(cells.get(column.index))? {
+        Evidence::Shows(mark) => Some(mark),
+        Evidence::Suggests(_) => None,
+    })
+}

@@ -1,0 +1,52 @@
+//! What can go wrong with a line, and with a whole input.
+
+use std::{fmt, io};
+
+/// Something on a line that could not be read. Reading goes on.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct BadLine {
+    /// Counted from 1.
+    pub line: u64,
+    pub cause: String,
+}
+
+impl fmt::Display for BadLine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "line {}: {}", self.line, self.cause)
+    }
+}
+
+/// Why an input cannot be read any further.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    /// A line has two meanings, and no later one tells which is meant.
+    #[error("{0}")]
+    Ambiguous(BadLine),
+    #[error("{0}")]
+    Unreadable(String),
+}
+
+/// Why a line was not taken.
+#[derive(Debug)]
+pub(crate) enum Fault {
+    Bad(String),
+    /// Later lines may settle the question.
+    Ask(Question, String),
+    /// No line of this input can be read.
+    Fatal(String),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Question {
+    DateOrder,
+    Decimal,
+}
+
+impl Fault {
+    pub fn into_cause(self) -> String {
+        let (Fault::Bad(cause) | Fault::Ask(_, cause) | Fault::Fatal(cause)) = self;
+        cause
+    }
+}

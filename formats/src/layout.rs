@@ -1,0 +1,247 @@
+//! Which column holds what. Tables and JSON objects follow the same rules.
+
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::cells::Cells;
+use crate::error::Fault;
+use crate::record::KnownSeries;
+use crate::{Hints, Name, names, number, time};
+
+#[derive(Debug)]
+pub struct Layout {
+    pub names: Vec<String>,
+    pub time: usize,
+    /// The time of day, where `time` holds a date alone.
+    pub clock: Option<usize>,
+    /// The name of the time column says that its times are UTC.
+    pub utc: bool,
+    pub meter: Option<usize>,
+    pub channel: Option<usize>,
+    pub flags: Option<usize>,
+    pub values: Vec<ValueColumn>,
+}
+
+#[derive(Debug)]
+pub struct ValueColumn {
+    pub index: usize,
+    /// Stands for the column in saved state.
+    pub id: u32,
+    pub channel: String,
+    pub unit: String,
+    pub unit_column: Option<usize>,
+    /// The one that a channel column or hint names.
+    pub is_main: bool,
+    /// Until a column is known to hold numbers, text in it is no error.
+    pub is_numeric: bool,
+    pub series: KnownSeries,
+}
+
+/// The columns that have no job yet.
+struct Free<'a> {
+    names: &'a [String],
+    sample: Cells<'a>,
+    columns: Vec<usize>,
+}
+
+impl Free<'_> {
+    /// The column with the lowest rank.
+    fn best(&self, rank: impl Fn(&str, &[u8]) -> Option<usize>) -> Option<usize> {
+        let ranked = |&index: &usize| Some((rank(&self.names[index], self.sample.get(index))?, index));
+        self.columns.iter().filter_map(ranked).min().map(|(_, index)| index)
+    }
+
+    fn first(&self, fits: impl Fn(&str, &[u8]) -> bool) -> Option<usize> {
+        self.best(|name, cell| fits(name, cell).then_some(0))
+    }
+
+    fn take(&mut self, choose: impl FnOnce(&Self) -> Option<usize>) -> Option<usize> {
+        let chosen = choose(self);
+        self.columns.retain(|&index| Some(index) != chosen);
+        chosen
+    }
+
+    fn take_hinted(&mut self, setting: &str, hint: &Option<Name>) -> Result<Option<usize>, Fault> {
+        let Some(hint) = hint.as_deref() else { return Ok(None) };
+        let numbered =
+            || hint.parse::<usize>().ok()?.checked_sub(1).filter(|&index| index < self.names.len());
+        let found = self.best(|name, _| names::rank(name, &[&names::plain(hint)])).or_else(numbered);
+        let unknown = || Fault::Fatal(format!("{setting} {hint:?} is none of: {}", self.names.join(", ")));
+        self.take(|_| found).map(Some).ok_or_else(unknown)
+    }
+
+    fn time(&self) -> Option<usize> {
+        self.best(|name, cell| names::rank(name, names::TIME).filter(|_| !time::is_clock(cell)))
+            .or_else(|| self.first(|name, cell| names::mentions_time(name) && time::is_time(cell)))
+            .or_else(|| self.first(|_, cell| time::is_time(cell) && !number::is_number(cell)))
+            .or_else(|| {
+                self.first(|name, cell| is_recent_time(cell) && names::rank(name, names::METER).is_none())
+            })
+    }
+
+    fn meter(&self) -> Option<usize> {
+        let is_fraction = |cell: &[u8]| number::evidence(cell).is_some();
+        self.best(|name, cell| names::rank(name, names::METER).filter(|_| !is_fraction(cell)))
+            .or_else(|| self.first(|name, _| names::is_identifier(name)))
+            .or_else(|| self.best(|name, cell| names::rank(name, names::PLACE).filter(|_| is_text(cell))))
+    }
+}
+
+fn is_text(cell: &[u8]) -> bool {
+    !number::is_number(cell) && !number::is_missing(cell)
+}
+
+/// Without a name to go by, a number is taken for a time only in the years 2000 to 2049.
+fn is_recent_time(cell: &[u8]) -> bool {
+    time::unix(cell)
+        .map_or_else(|| time::is_time(cell), |time| (946_684_800_000..2_524_608_000_000).contains(&time))
+}
+
+impl Layout {
+    /// The layout of lines like `sample`. A column with no name is given one by its place.
+    pub fn new(names: Option<Vec<String>>, sample: Cells<'_>, hints: &Hints) -> Result<Layout, Fault> {
+        let names = names.unwrap_or_else(|| names_by_place(sample, hints));
+        let mut free = Free { names: &names, sample, columns: (0..names.len()).collect() };
+        let time = free.take_hinted("time_column", &hints.time_column)?;
+        let meter = free.take_hinted("meter_column", &hints.meter_column)?;
+        let value = free.take_hinted("value_column", &hints.value_column)?;
+
+        let time = time.or_else(|| free.take(Free::time));
+        let time = time.ok_or_else(|| Fault::Bad("no time found; set time_column".into()))?;
+        let is_clock = |name: &str, cell: &[u8]| time::is_clock(cell) || names::plain(name) == "time";
+        let clock = free.take(|free| free.first(is_clock).filter(|_| time::is_date_alone(sample.get(time))));
+        let flags = free.take(|free| free.best(|name, _| names::rank(name, names::FLAGS)));
+        // In `time,meter`, the meter's reading is meant.
+        let leaves_a_value = value.is_some() || free.columns.len() > 1;
+        let meter = meter.or_else(|| free.take(|free| free.meter().filter(|_| leaves_a_value)));
+        let channel = free.take(|free| {
+            let rank = |name: &str, cell: &[u8]| {
+                names::rank(name, names::CHANNEL).filter(|_| number::evidence(cell).is_none())
+            };
+            free.best(rank).filter(|_| value.is_some() || free.columns.len() > 1)
+        });
+        let units: Vec<usize> =
+            std::iter::from_fn(|| free.take(|free| free.best(|name, _| names::rank(name, names::UNIT))))
+                .collect();
+
+        free.columns.retain(|&index| {
+            let (name, cell) = (&names[index], sample.get(index));
+            let is_another_time = names::mentions_time(name) && time::is_time(cell);
+            let is_another_id = meter.is_some() && names::rank(name, names::METER).is_some();
+            !(is_another_time || is_another_id || names::is_never_a_value(name))
+        });
+        let columns = value.map_or(free.columns, |value| vec![value]);
+        let values = value_columns(&columns, &units, &names, sample, hints);
+        let utc = [Some(time), clock].into_iter().flatten().any(|index| names::says_utc(&names[index]));
+        Ok(Layout { names, time, clock, utc, meter, channel, flags, values })
+    }
+
+    /// Says what each column is taken for.
+    pub fn describe(&self, meter: &str) -> String {
+        let name = |index: usize| format!("{:?}", self.names[index]);
+        let mut parts =
+            vec![self.meter.map_or(format!("meter {meter}"), |at| format!("meters from {}", name(at)))];
+        parts.extend(self.channel.map(|at| format!("channels from {}", name(at))));
+        let numeric = || self.values.iter().filter(|column| column.is_numeric);
+        let mut values: Vec<String> = numeric()
+            .take(6)
+            .map(|column| match (column.unit_column, column.unit.as_str()) {
+                (Some(at), _) => format!("{} (unit from {})", column.channel, name(at)),
+                (None, "") => format!("{} (no unit)", column.channel),
+                (None, unit) => format!("{} ({unit})", column.channel),
+            })
+            .collect();
+        values.extend(numeric().nth(6).map(|_| format!("and {} more", numeric().count() - 6)));
+        parts.push(if values.is_empty() {
+            "no values".into()
+        } else {
+            format!("values: {}", values.join(", "))
+        });
+        let clock = self.clock.map(|at| format!(" and {}", name(at))).unwrap_or_default();
+        parts.push(format!("times from {}{clock}", name(self.time)));
+        parts.join("; ")
+    }
+}
+
+fn value_columns(
+    columns: &[usize],
+    units: &[usize],
+    names: &[String],
+    sample: Cells<'_>,
+    hints: &Hints,
+) -> Vec<ValueColumn> {
+    let parent = |index: usize| names::parent_and_leaf(&names[index]).0;
+    let mut values: Vec<ValueColumn> = Vec::with_capacity(columns.len());
+    for &index in columns {
+        let (mut channel, unit) = names::channel_and_unit(names[index].trim());
+        if values.iter().any(|other| other.channel == channel && other.unit == unit) {
+            channel = format!("{channel}_{}", index + 1);
+        }
+        let beside = units.iter().find(|&&unit| parent(unit) == parent(index));
+        values.push(ValueColumn {
+            index,
+            id: xxh3_64(names[index].as_bytes()) as u32,
+            unit_column: beside.or_else(|| units.iter().find(|&&unit| parent(unit).is_empty())).copied(),
+            is_main: false,
+            is_numeric: !unit.is_empty() || channel == "value" || number::is_number(sample.get(index)),
+            channel,
+            unit,
+            series: KnownSeries::default(),
+        });
+    }
+    let only = |fits: &dyn Fn(&ValueColumn) -> bool| {
+        let mut fitting = values.iter().filter(|column| fits(column));
+        fitting.next().filter(|_| fitting.next().is_none()).map(|column| column.index)
+    };
+    let may_be_numeric = |column: &ValueColumn| column.is_numeric || !is_text(sample.get(column.index));
+    let main =
+        only(&|column| may_be_numeric(column) && names::rank(&names[column.index], names::VALUE).is_some())
+            .or_else(|| only(&may_be_numeric))
+            .or_else(|| only(&|_| true));
+    for column in &mut values {
+        column.is_main = Some(column.index) == main;
+        column.is_numeric |= column.is_main;
+        if !column.is_main && (!column.unit.is_empty() || main.is_some()) {
+            column.unit_column = None;
+        }
+        if let Some(channel) = hints.channel.as_deref().filter(|_| column.is_main) {
+            column.channel = channel.into();
+        }
+        if let Some(unit) = hints.unit.as_deref().filter(|_| column.is_main || column.unit.is_empty()) {
+            column.unit = unit.into();
+        }
+    }
+    values
+}
+
+/// A header for a table that has none: `[meter,] [channel,] time, value…`, where text may also stand later.
+fn names_by_place(sample: Cells<'_>, hints: &Hints) -> Vec<String> {
+    let blank = vec![String::new(); sample.len()];
+    let mut free = Free { names: &blank, sample, columns: (0..sample.len()).collect() };
+    let time = free.take_hinted("", &hints.time_column).ok().flatten().or_else(|| free.take(Free::time));
+    let meter = free.take_hinted("", &hints.meter_column).ok().flatten();
+    let clock = free.take(|free| free.first(|_, cell| time::is_clock(cell)));
+    let unit =
+        free.take(|free| free.first(|_, cell| cell.len() > 1 && names::is_unit(&crate::text::decode(cell))));
+    // Text after the values is as likely a remark as a name.
+    let last_number = free.columns.iter().rfind(|&&index| number::is_number(sample.get(index))).copied();
+    let is_early = |index: &usize| Some(*index) < last_number;
+    let name = |free: &Free<'_>| free.first(|_, cell| is_text(cell)).filter(is_early);
+    let numbered = |free: &Free<'_>| {
+        let whole = free.first(|_, cell| !cell.is_empty() && cell.iter().all(u8::is_ascii_digit));
+        whole.filter(|index| is_early(index) && Some(*index) < time)
+    };
+    let meter = meter.or_else(|| free.take(|free| numbered(free).into_iter().chain(name(free)).min()));
+    let channel = free.take(name);
+
+    let mut names = blank.clone();
+    let date = if clock.is_some() { "date" } else { "time" };
+    for (index, name) in
+        [(time, date), (clock, "time"), (meter, "meter"), (channel, "channel"), (unit, "unit")]
+    {
+        index.into_iter().for_each(|index| names[index] = name.into());
+    }
+    for (count, &index) in free.columns.iter().filter(|&&index| !is_text(sample.get(index))).enumerate() {
+        names[index] = if count == 0 { "value".into() } else { format!("value_{}", count + 1) };
+    }
+    names
+}

@@ -1,0 +1,146 @@
+//! Values as people write them, correctly rounded.
+
+use crate::Decimal;
+use crate::text;
+
+const MISSING: [&str; 14] =
+    ["", "?", "-", "--", "null", "nan", "-nan", "n/a", "#n/a", "na", "none", "\\n", "unknown", "unavailable"];
+const POWERS_OF_TEN: [f64; 16] =
+    [1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15];
+
+pub fn is_missing(cell: &[u8]) -> bool {
+    MISSING.iter().any(|word| cell.trim_ascii().eq_ignore_ascii_case(word.as_bytes()))
+}
+
+/// Whether the cell is a number with either decimal mark.
+pub fn is_number(cell: &[u8]) -> bool {
+    parse(cell, Decimal::Point).or_else(|| parse(cell, Decimal::Comma)).is_some()
+}
+
+/// What a cell says about the decimal mark.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Evidence {
+    Shows(Decimal),
+    /// As in `1,234`, this is the decimal mark or else groups thousands.
+    Suggests(Decimal),
+}
+
+pub fn evidence(cell: &[u8]) -> Option<Evidence> {
+    let mark = match cell.iter().find(|byte| matches!(byte, b'.' | b','))? {
+        b'.' => Decimal::Point,
+        _ => Decimal::Comma,
+    };
+    match (parse(cell, Decimal::Point), parse(cell, Decimal::Comma)) {
+        (Some(_), Some(_)) => Some(Evidence::Suggests(mark)),
+        (Some(_), None) => Some(Evidence::Shows(Decimal::Point)),
+        (None, Some(_)) => Some(Evidence::Shows(Decimal::Comma)),
+        (None, None) => None,
+    }
+}
+
+/// A finite number.
+pub fn parse(cell: &[u8], decimal: Decimal) -> Option<f64> {
+    plain(cell, decimal).or_else(|| dressed(cell, decimal))
+}
+
+/// A finite number without padding or grouped digits.
+#[inline(always)]
+pub fn plain(cell: &[u8], decimal: Decimal) -> Option<f64> {
+    short(cell, if decimal == Decimal::Point { b'.' } else { b',' })
+        .or_else(|| if decimal == Decimal::Point { long(cell) } else { None })
+}
+
+/// Up to 15 digits and a power of ten are both exact, so their quotient is correctly rounded.
+#[inline(always)]
+fn short(cell: &[u8], mark: u8) -> Option<f64> {
+    let (sign, digits) = cell.strip_prefix(b"-").map_or((1.0, cell), |digits| (-1.0, digits));
+    if digits.is_empty() || digits.len() > 15 {
+        return None;
+    }
+    let (mut whole, mut decimals) = (0_i64, 0);
+    for (at, &byte) in digits.iter().enumerate() {
+        if byte.is_ascii_digit() {
+            whole = whole * 10 + i64::from(byte - b'0');
+        } else if byte == mark && decimals == 0 && at + 1 < digits.len() {
+            decimals = digits.len() - at - 1;
+        } else {
+            return None;
+        }
+    }
+    Some(sign * whole as f64 / POWERS_OF_TEN[decimals])
+}
+
+#[inline(never)]
+fn long(cell: &[u8]) -> Option<f64> {
+    fast_float2::parse(cell).ok().filter(|value: &f64| value.is_finite())
+}
+
+/// A number with padding, a typeset minus sign, a decimal comma or grouped thousands.
+fn dressed(cell: &[u8], decimal: Decimal) -> Option<f64> {
+    if cell.iter().any(|byte| byte.is_ascii_alphabetic() && !matches!(byte, b'e' | b'E') || *byte == b':') {
+        return None;
+    }
+    let (mark, other) = if decimal == Decimal::Point { ('.', ',') } else { (',', '.') };
+    let text = text::decode(cell);
+    let text = text.trim();
+    let (sign, text) = text.strip_prefix(['-', '−']).map_or(("+", text), |digits| ("-", digits));
+    let text = text.strip_prefix('+').filter(|_| sign == "+").unwrap_or(text);
+    let (whole, fraction) = text.split_once(mark).map_or((text, None), |(whole, rest)| (whole, Some(rest)));
+    let mut groups = whole.split([other, ' ', '\u{a0}', '\u{202f}', '\'', '’']);
+    let first = groups.next()?;
+    let may_group = (1..=3).contains(&first.len()) && !first.starts_with('0');
+    let mut bare = [sign, first].concat();
+    for group in groups {
+        let is_thousands = may_group && group.len() == 3 && group.bytes().all(|byte| byte.is_ascii_digit());
+        bare.push_str(is_thousands.then_some(group)?);
+    }
+    bare.extend(fraction.into_iter().flat_map(|fraction| [".", fraction]));
+    long(bare.as_bytes())
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn thousands_are_grouped_in_threes_or_not_at_all() {
+        for (cell, with_point, with_comma) in [
+            ("1,234.5", Some(1234.5), None),
+            ("1.234,5", None, Some(1234.5)),
+            ("1\u{a0}234,5", None, Some(1234.5)),
+            ("1,234", Some(1234.0), Some(1.234)),
+            ("0,234", None, Some(0.234)),
+            ("12,34", None, Some(12.34)),
+            (" −1,5e3 ", None, Some(-1500.0)),
+            (".5", Some(0.5), None),
+            ("1.2.3", None, None),
+            ("--1", None, None),
+            ("1e999", None, None),
+            ("inf", None, None),
+            (".", None, None),
+        ] {
+            let parsed = [Decimal::Point, Decimal::Comma].map(|mark| parse(cell.as_bytes(), mark));
+            assert_eq!(parsed, [with_point, with_comma], "{cell}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            cases: 2000,
+            rng_seed: prop::test_runner::RngSeed::Fixed(1),
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn rounding_agrees_with_the_standard_library(digits: i64, cut in 0..18_u32, width in 1..12_usize) {
+            let digits = digits / 10_i64.pow(cut);
+            let scale = 10_i64.pow(width as u32);
+            let text = format!("{}.{:0width$}", digits / scale, (digits % scale).abs());
+            let expected = text.parse().ok().map(f64::to_bits);
+            prop_assert_eq!(parse(text.as_bytes(), Decimal::Point).map(f64::to_bits), expected);
+            prop_assert_eq!(parse(text.replace('.', ",").as_bytes(), Decimal::Comma).map(f64::to_bits), expected);
+        }
+    }
+}
