@@ -1,1 +1,75 @@
-//! Relays wattmesh agents to an aggregator.
+//! The gateway: authenticates agents and carries their sessions to an aggregator over one connection.
+//!
+//! It holds nothing. Acknowledgements come from the aggregator, so it can be replaced at any moment.
+
+mod relay;
+mod uplink;
+
+use std::net::SocketAddr;
+use std::rc::Rc;
+
+use actix::{Actor, Addr};
+use anyhow::{Result, ensure};
+use serde::Deserialize;
+use wattmesh_node::daemon::{Daemon, Ping, Stop};
+use wattmesh_node::identity::{IdentityFiles, Role};
+use wattmesh_node::link::{self, Address, Dialer, Hop, Listener};
+use wattmesh_node::metrics::Metrics;
+use wattmesh_node::mqtt::{Broker, Mqtt};
+
+use self::relay::{Relay, Site};
+use self::uplink::Uplink;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Config {
+    listen: SocketAddr,
+    aggregators: Vec<Address>,
+    #[serde(default = "link::offload_by_default")]
+    segmentation_offload: bool,
+    metrics: Option<SocketAddr>,
+    identity: IdentityFiles,
+    mqtt: Option<Mqtt>,
+}
+
+pub struct Gateway {
+    listener: Listener,
+    uplink: Addr<Uplink>,
+}
+
+impl Daemon for Gateway {
+    const NAME: &'static str = "wattmesh-gateway";
+    const ABOUT: &'static str = env!("CARGO_PKG_DESCRIPTION");
+    type Config = Config;
+
+    fn check(config: &Config) -> Result<()> {
+        ensure!(!config.aggregators.is_empty(), "`aggregators` needs at least one address");
+        config.identity.load(Role::Gateway)?;
+        config.mqtt.as_ref().map_or(Ok(()), Mqtt::check)
+    }
+
+    async fn start(config: Config) -> Result<Self> {
+        let (identity, metrics) = (config.identity.load(Role::Gateway)?, Metrics::default());
+        let offload = config.segmentation_offload;
+        let listener = Listener::bind(config.listen, &identity, Hop::AgentToGateway, offload, &metrics)?;
+        metrics.serve(config.metrics).await?;
+
+        let dialer = Dialer::new(&identity, Hop::GatewayToAggregator, offload)?;
+        let (uplink, aggregator) = Uplink::new(dialer, config.aggregators, &metrics);
+        let broker = config.mqtt.as_ref().map(|mqtt| Broker::start(mqtt, &identity, &metrics)).transpose()?;
+        let publishes = config.mqtt.is_some_and(|mqtt| mqtt.alerts.unwrap_or(true));
+        let site = Rc::new(Site::new(aggregator, broker.filter(|_| publishes), &metrics));
+        actix::spawn(listener.clone().serve(move |agent| Relay::serve(agent, site.clone())));
+        Ok(Gateway { listener, uplink: uplink.start() })
+    }
+
+    async fn ping(&self) -> Result<()> {
+        Ok(self.uplink.send(Ping).await?)
+    }
+
+    async fn stop(self) -> Result<()> {
+        self.uplink.send(Stop).await??;
+        self.listener.close().await;
+        Ok(())
+    }
+}

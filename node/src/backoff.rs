@@ -11,6 +11,8 @@ pub struct Backoff {
 
 impl Backoff {
     const FIRST: Duration = Duration::from_millis(200);
+    /// Longer than any attempt takes to fail.
+    const HELD: Duration = Duration::from_secs(120);
 
     pub fn up_to(longest: Duration) -> Self {
         Backoff { next: Self::FIRST, longest }
@@ -19,12 +21,16 @@ impl Backoff {
     /// The pause after an attempt that `lasted` so long. Only a connection that held starts it
     /// afresh, so a peer that accepts and then refuses is not hammered.
     pub fn after(&mut self, lasted: Duration) -> Duration {
-        if lasted >= self.longest {
-            self.next = Self::FIRST;
+        if self.held(lasted) {
+            self.reset();
         }
         let pause = self.next.mul_f64(0.5 + fastrand::f64() / 2.0);
         self.next = (self.next * 2).min(self.longest);
         pause
+    }
+
+    pub fn held(&self, lasted: Duration) -> bool {
+        lasted >= Self::HELD
     }
 
     pub fn reset(&mut self) {
@@ -44,6 +50,6 @@ mod tests {
         assert!(pauses[0] <= Backoff::FIRST);
         assert!(pauses[10..].iter().all(|pause| (longest / 2..=longest).contains(pause)));
         assert!(pauses[10..].iter().any(|&pause| pause != pauses[10]));
-        assert!(backoff.after(longest) <= Backoff::FIRST);
+        assert!(backoff.after(Backoff::HELD) <= Backoff::FIRST);
     }
 }

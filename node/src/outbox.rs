@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use wattmesh_protocol::{Findings, Pace, Rate};
 
 use crate::clock;
-use crate::disk::{Consumer, Cursor, Entry, Producer};
+use crate::disk::{Consumer, Cursor, Producer};
 use crate::metrics::{Counter, Gauge, Metrics};
 
 const VERSION: u8 = 1;
@@ -45,11 +45,9 @@ pub struct Pickup {
 
 impl Outbox {
     pub fn open(folder: &Path, max_bytes: u64, metrics: &Metrics) -> Result<(Outbox, Pickup)> {
-        let (queue, consumer) = Producer::open(folder, VERSION, max_bytes / 16, Cursor::default())?;
-        let (mut reader, mut covers) = (queue.log.reader(queue.log.last_segment()), 0);
-        while let Some(Entry { record, .. }) = reader.next::<Record>(queue.log.end())? {
-            covers = record.map_or(covers, |record| record.covers);
-        }
+        let (queue, consumer) =
+            Producer::open(folder, VERSION, (max_bytes / 16).min(4 << 20), Cursor::default())?;
+        let covers = queue.log.last::<Record>()?.map_or(0, |record| record.covers);
         let waiting: Gauge = metrics.add("outbox_findings", "Alerts and outliers that wait for the broker");
         waiting.set(queue.log.end().items.saturating_sub(queue.released().items) as i64);
         let damaged = metrics.dropped("findings", "damaged");

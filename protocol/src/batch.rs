@@ -81,14 +81,14 @@ impl Block {
 impl Batch {
     const MAX_MESSAGE: usize = 2000;
 
-    /// Like [`Block::unpack`], for a batch from another machine: it also checks all that the batch claims.
-    pub fn open(&self, columns: &mut Columns) -> Result<Vec<Series>, BatchError> {
+    /// Like [`Block::unpack`], for a batch that an agent sent: it also checks all that the batch claims.
+    pub fn open(&self, agent: &str, columns: &mut Columns) -> Result<Vec<Series>, BatchError> {
         let series = self.block.unpack(columns)?;
         require(columns.len() == self.readings as usize, "the count of readings is wrong")?;
         require(columns.times.iter().all(|time| TIME_RANGE.contains(time)), "a time is out of range")?;
         require(usize::from(self.key.0) < Key::COUNT, "the key is out of range")?;
         series.iter().try_for_each(Series::check)?;
-        self.findings.check()?;
+        self.findings.check(agent)?;
         let mut names = (series.iter().map(|series| &series.meter))
             .chain(self.findings.alerts.iter().map(|alert| alert.scope.name()))
             .chain(self.findings.outliers.iter().map(|outlier| &outlier.meter));
@@ -98,8 +98,8 @@ impl Batch {
 }
 
 impl Findings {
-    /// Checks findings from another machine, so that a broker will take their topics and payloads.
-    pub fn check(&self) -> Result<(), BatchError> {
+    /// Checks the findings that an agent sent, so that a broker will take their topics and payloads.
+    pub fn check(&self, agent: &str) -> Result<(), BatchError> {
         let alerts = self.alerts.iter().map(|alert| (alert.scope.name(), &alert.channel, &alert.unit));
         let outliers = self.outliers.iter().map(|outlier| (&outlier.meter, &outlier.channel, &outlier.unit));
         for (meter, channel, unit) in alerts.chain(outliers) {
@@ -111,7 +111,8 @@ impl Findings {
             let plain =
                 alert.message.len() <= Batch::MAX_MESSAGE && !alert.message.contains(char::is_control);
             require(plain, "an alert's message is too long or holds a control character")?;
-            if let Scope::Many { meters, .. } = &alert.scope {
+            if let Scope::Many { subject, meters } = &alert.scope {
+                require(**subject == *agent, "an agent may raise alerts only about itself and its meters")?;
                 meters.iter().try_for_each(|meter| check_name("meter name", meter))?;
             }
         }

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use bytes::{Buf, BytesMut};
 use serde::{Deserialize, Serialize};
 
-use crate::Findings;
 use crate::delivery::{Parcel, Receipt};
+use crate::{Findings, Key};
 
 pub const VERSION: u8 = 1;
 pub const MAX_PAYLOAD: usize = 8 << 20;
@@ -27,6 +27,7 @@ pub enum Frame {
         agent: Arc<str>,
     },
     Ready,
+    /// One spool record: at most one batch per key.
     Parcels(Vec<Parcel>),
     Receipts(Vec<Receipt>),
     Findings(Findings),
@@ -78,6 +79,9 @@ impl Frame {
             return Err(FrameError::Checksum);
         }
         let Ok((frame, [])) = postcard::take_from_bytes(payload) else { return Err(FrameError::Malformed) };
+        if matches!(&frame, Frame::Parcels(parcels) if parcels.len() > Key::COUNT) {
+            return Err(FrameError::Malformed);
+        }
         input.advance(HEADER + length);
         Ok(Some(frame))
     }

@@ -10,6 +10,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use log::warn;
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use super::record::{HEADER, Header};
 use super::segment::Segments;
@@ -51,7 +52,7 @@ impl Log {
     }
 
     /// Where the segment that is being written starts.
-    pub fn last_segment(&self) -> Cursor {
+    fn last_segment(&self) -> Cursor {
         self.starts[self.starts.len() - 1]
     }
 
@@ -66,6 +67,15 @@ impl Log {
 
     pub fn reader(&self, from: Cursor) -> Reader {
         Reader::new(self.segments.clone(), from.max(self.start()))
+    }
+
+    /// The newest intact record of the newest segment.
+    pub fn last<T: DeserializeOwned>(&self) -> Result<Option<T>> {
+        let (mut reader, mut last) = (self.reader(self.last_segment()), None);
+        while let Some(entry) = reader.next(self.end)? {
+            last = entry.record.or(last);
+        }
+        Ok(last)
     }
 
     /// Adds a record that stands for `items` things, and returns its end. Readers see it after a

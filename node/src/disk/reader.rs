@@ -19,6 +19,12 @@ pub struct Entry<T> {
     pub end: Cursor,
 }
 
+impl<T> Entry<T> {
+    pub fn lost_items(&self) -> u64 {
+        if self.record.is_some() { 0 } else { self.end.items.saturating_sub(self.start.items) }
+    }
+}
+
 pub struct Reader {
     segments: Segments,
     at: Cursor,
@@ -57,12 +63,12 @@ impl Reader {
         let start = self.at;
         let Some(is_intact) = self.step(limit)? else { return Ok(None) };
         let record = is_intact.then(|| postcard::from_bytes(&self.payload).ok()).flatten();
-        let lost = self.at.items.saturating_sub(start.items);
-        if record.is_none() && lost > 0 {
+        let entry = Entry { record, start, end: self.at };
+        if let lost @ 1.. = entry.lost_items() {
             let folder = self.segments.folder.display();
             warn!("{folder}: skipped a damaged record at offset {:#x}, with {lost} items", start.offset);
         }
-        Ok(Some(Entry { record, start, end: self.at }))
+        Ok(Some(entry))
     }
 
     /// Moves over one record or one damaged stretch, and says whether it was a record.

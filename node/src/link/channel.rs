@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use bytes::BytesMut;
+use futures_util::{Stream, stream};
 use quinn::{Connection, RecvStream, SendStream};
 use wattmesh_protocol::frame::{Frame, FrameError};
 
@@ -25,8 +26,11 @@ impl Channel {
         Ok(channel)
     }
 
-    pub async fn accept(connection: &Connection) -> Result<Channel> {
-        Ok(Channel::new(connection.accept_bi().await?))
+    /// The channels that the peer opens, until the connection ends.
+    pub fn incoming(connection: Connection) -> impl Stream<Item = Channel> {
+        stream::unfold(connection, async |connection| {
+            Some((Channel::new(connection.accept_bi().await.ok()?), connection))
+        })
     }
 
     fn new((send, stream): (SendStream, RecvStream)) -> Channel {

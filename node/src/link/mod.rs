@@ -4,6 +4,7 @@ mod address;
 mod channel;
 mod dialer;
 mod listener;
+mod rota;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,6 +15,7 @@ pub use dialer::Dialer;
 pub use listener::{Listener, Peer};
 pub use quinn::Connection;
 use quinn::{TransportConfig, VarInt};
+pub use rota::Rota;
 
 const ALPN: &[u8] = b"wattmesh/1";
 /// The most agents behind one gateway: each is a stream on its link to the aggregator.

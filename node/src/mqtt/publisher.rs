@@ -12,6 +12,7 @@ use wattmesh_protocol::{Findings, Pace, Rate};
 
 use super::Mqtt;
 use super::messages::{self, Message as Publication};
+use crate::identity::Identity;
 use crate::metrics::{Counter, Gauge, Metrics};
 use crate::outbox::Pickup;
 use crate::{Backoff, clock};
@@ -27,8 +28,9 @@ pub struct Broker {
 }
 
 impl Broker {
-    /// `instance` tells this node from others of the same name, which would otherwise evict each other.
-    pub fn start(settings: &Mqtt, name: &str, instance: &[u8], metrics: &Metrics) -> Result<Broker> {
+    pub fn start(settings: &Mqtt, identity: &Identity, metrics: &Metrics) -> Result<Broker> {
+        // Nodes of two meshes may share a name and a broker; with one client id they would evict each other.
+        let (name, instance) = (&identity.name, &identity.chain[0]);
         let mut options = settings.options(&format!("wattmesh-{name}-{:08x}", crc32fast::hash(instance)))?;
         let will = messages::status(name, false);
         options.set_last_will(LastWill::new(will.topic, will.payload, QoS::AtLeastOnce, will.retain));

@@ -1,0 +1,71 @@
+//! Requests and answers.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use wattmesh_protocol::{Alert, Millis, Scope};
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Status {
+    pub name: Arc<str>,
+    /// Durably stored.
+    pub readings: u64,
+    /// Once stored, and since found damaged on disk.
+    pub damaged_readings: u64,
+    pub meters: usize,
+    pub series: usize,
+    pub alerts_firing: usize,
+    /// `None` with no broker configured.
+    pub mqtt_connected: Option<bool>,
+    pub agents: BTreeMap<Arc<str>, AgentStatus>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct AgentStatus {
+    pub readings: u64,
+    pub last_batch: Option<Timestamp>,
+    /// `None` while it is not connected.
+    pub gateway: Option<Arc<str>>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ReadingsFilter {
+    pub meter: Option<String>,
+    pub channel: Option<String>,
+    pub from: Option<Timestamp>,
+    pub to: Option<Timestamp>,
+    pub outliers: bool,
+    pub flags: bool,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct AlertsFilter {
+    pub meter: Option<String>,
+    /// These two bound when the alert started.
+    pub from: Option<Timestamp>,
+    pub to: Option<Timestamp>,
+    pub firing: bool,
+}
+
+impl AlertsFilter {
+    pub(super) fn matches(&self, alert: &Alert) -> bool {
+        let is_about = |meter: &str| match &alert.scope {
+            Scope::Meter(name) => **name == *meter,
+            Scope::Many { subject, meters } => {
+                **subject == *meter || meters.iter().any(|name| **name == *meter)
+            }
+        };
+        (alert.is_firing() || !self.firing) && self.meter.as_deref().is_none_or(is_about)
+    }
+}
+
+/// From `from` up to, but not including, `to`.
+pub(super) fn time_range(from: Option<Timestamp>, to: Option<Timestamp>) -> Range<Millis> {
+    let start = from.map_or(Millis::MIN, Timestamp::as_millisecond);
+    start..to.map_or(Millis::MAX, Timestamp::as_millisecond).max(start)
+}

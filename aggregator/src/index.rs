@@ -1,0 +1,161 @@
+//! sled indexes over the logs, and the actor that keeps them up to date.
+//!
+//! sled's flush is not power-safe, so nothing is only here. Each write carries how far the logs are
+//! indexed, and whatever sled forgets is indexed again.
+
+use std::ops::Range;
+use std::path::Path;
+use std::time::Duration;
+
+use actix::prelude::*;
+use anyhow::{Context as _, Result, ensure};
+use log::warn;
+use wattmesh_node::daemon::{Stop, fail};
+use wattmesh_node::disk::Cursor;
+use wattmesh_protocol::{Alert, Key, Millis, to_bytes};
+
+use crate::journal::Page;
+use crate::record::Summary;
+use crate::store::{Ends, Logs};
+
+/// An index of another version is rebuilt.
+const VERSION: u8 = 1;
+/// Holds the version and how far the logs are indexed.
+const PROGRESS: &[u8] = b"p";
+/// Followed by a key and an offset; holds where that key's records are in one stretch of the log.
+const PLACES: u8 = b'r';
+/// Followed by an alert's start, id and name; holds its latest revision.
+const ALERTS: u8 = b'a';
+/// How much of a log goes into one write.
+const STRETCH: u64 = 4 << 20;
+
+pub struct Indexer {
+    db: sled::Db,
+    logs: Logs,
+}
+
+/// The index, complete up to `ends`.
+pub struct Index {
+    db: sled::Db,
+    pub ends: Ends,
+}
+
+impl Indexer {
+    pub fn open(folder: &Path, logs: Logs) -> Result<Indexer> {
+        Indexer::resume(folder, logs.clone()).or_else(|cause| {
+            warn!("rebuilding the index: {cause:#}");
+            std::fs::remove_dir_all(folder).with_context(|| format!("cannot remove {}", folder.display()))?;
+            Indexer::resume(folder, logs)
+        })
+    }
+
+    fn resume(folder: &Path, mut logs: Logs) -> Result<Indexer> {
+        let db =
+            sled::Config::new().path(folder).cache_capacity(16 << 20).flush_every_ms(Some(5000)).open()?;
+        if let Some(progress) = db.get(PROGRESS)? {
+            let (version, readings, alerts): (u8, Cursor, Cursor) = postcard::from_bytes(&progress)?;
+            let ends = *logs.ends.borrow();
+            ensure!(version == VERSION, "it is of another version");
+            ensure!(readings <= ends.readings && alerts <= ends.alerts, "it is ahead of the logs");
+            logs.readings.seek(readings);
+            logs.alerts.seek(alerts);
+        }
+        Ok(Indexer { db, logs })
+    }
+
+    fn catch_up(&mut self) -> Result<Ends> {
+        let ends = *self.logs.ends.borrow();
+        while self.logs.readings.position() < ends.readings || self.logs.alerts.position() < ends.alerts {
+            let mut write = sled::Batch::default();
+            self.index_readings(ends.readings, &mut write)?;
+            self.index_alerts(ends.alerts, &mut write)?;
+            write.insert(
+                PROGRESS,
+                to_bytes(&(VERSION, self.logs.readings.position(), self.logs.alerts.position())),
+            );
+            self.db.apply_batch(write)?;
+        }
+        Ok(ends)
+    }
+
+    fn index_readings(&mut self, end: Cursor, write: &mut sled::Batch) -> Result<()> {
+        let (reader, mut places) = (&mut self.logs.readings, vec![Vec::new(); Key::COUNT]);
+        let from = reader.position().offset;
+        while reader.position().offset < from + STRETCH
+            && let Some(entry) = reader.next::<Summary>(end)?
+        {
+            let start = entry.start;
+            if let Some(summary) = self.logs.damage.screen(entry) {
+                places[usize::from(summary.key.0)].push((start, summary));
+            }
+        }
+        for (key, places) in (0..).zip(places).filter(|(_, places)| !places.is_empty()) {
+            write.insert([&[PLACES, key][..], &from.to_be_bytes()].concat(), to_bytes(&places));
+        }
+        Ok(())
+    }
+
+    fn index_alerts(&mut self, end: Cursor, write: &mut sled::Batch) -> Result<()> {
+        let reader = &mut self.logs.alerts;
+        let from = reader.position().offset;
+        while reader.position().offset < from + STRETCH
+            && let Some(entry) = reader.next::<Page>(end)?
+        {
+            for alert in entry.record.into_iter().flat_map(|page| page.alerts) {
+                let key =
+                    [&alerts_from(alert.start)[..], &alert.id.0.to_be_bytes(), alert.scope.name().as_bytes()];
+                write.insert(key.concat(), to_bytes(&alert));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Flipping the sign makes the bytes sort as the times do.
+fn alerts_from(start: Millis) -> Vec<u8> {
+    [&[ALERTS][..], &(start ^ Millis::MIN).to_be_bytes()].concat()
+}
+
+impl Index {
+    /// The key's records, in the order of the log.
+    pub fn places(&self, key: Key) -> impl Iterator<Item = Result<Vec<(Cursor, Summary)>>> {
+        self.db.scan_prefix([PLACES, key.0]).values().map(|places| Ok(postcard::from_bytes(&places?)?))
+    }
+
+    /// The alerts that started in the range, oldest first.
+    pub fn alerts(&self, started: Range<Millis>) -> impl Iterator<Item = Result<Alert>> {
+        let keys = alerts_from(started.start)..alerts_from(started.end);
+        self.db.range(keys).values().map(|alert| Ok(postcard::from_bytes(&alert?)?))
+    }
+}
+
+impl Actor for Indexer {
+    type Context = Context<Self>;
+
+    fn started(&mut self, ctx: &mut Context<Self>) {
+        ctx.run_interval(Duration::from_secs(10), |indexer, _| {
+            _ = indexer.catch_up().unwrap_or_else(|error| fail(error))
+        });
+    }
+}
+
+#[derive(Message)]
+#[rtype(result = "Result<Index>")]
+pub struct Refresh;
+
+impl Handler<Refresh> for Indexer {
+    type Result = Result<Index>;
+
+    fn handle(&mut self, _: Refresh, _: &mut Context<Self>) -> Result<Index> {
+        Ok(Index { ends: self.catch_up()?, db: self.db.clone() })
+    }
+}
+
+impl Handler<Stop> for Indexer {
+    type Result = Result<()>;
+
+    fn handle(&mut self, _: Stop, ctx: &mut Context<Self>) -> Result<()> {
+        ctx.terminate();
+        Ok(self.db.flush().map(drop)?)
+    }
+}

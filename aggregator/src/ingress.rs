@@ -1,0 +1,148 @@
+//! The actor that serves one gateway, with a session for each of its agents.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use actix::prelude::*;
+use anyhow::{Result, bail};
+use log::{debug, warn};
+use tokio::sync::mpsc;
+use wattmesh_node::identity::check_name;
+use wattmesh_node::link::{self, Channel, Inlet, Outlet, Peer};
+use wattmesh_node::metrics::{Counter, Metrics};
+use wattmesh_protocol::delivery::{Catalogs, Receipt};
+use wattmesh_protocol::frame::{Frame, FrameError};
+
+use crate::writer::Delivery;
+
+/// Frames of one session that may wait for the disk at once.
+const PIPELINE: usize = 16;
+
+/// What all sessions share.
+#[derive(Clone)]
+pub struct Door {
+    deliveries: mpsc::Sender<Delivery>,
+    pub presence: Presence,
+    bad_frames: Counter,
+}
+
+impl Door {
+    pub fn new(deliveries: mpsc::Sender<Delivery>, metrics: &Metrics) -> Door {
+        Door {
+            deliveries,
+            presence: Presence::default(),
+            bad_frames: metrics.dropped("connections", "bad_frame"),
+        }
+    }
+}
+
+/// The gateways that each agent has a session through, newest last.
+#[derive(Clone, Default)]
+pub struct Presence(Arc<Mutex<Sessions>>);
+
+type Sessions = HashMap<Arc<str>, Vec<Arc<str>>>;
+
+impl Presence {
+    pub fn sessions(&self) -> MutexGuard<'_, Sessions> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+struct Session {
+    agent: Arc<str>,
+    gateway: Arc<str>,
+    door: Door,
+}
+
+impl Session {
+    async fn run(gateway: Arc<str>, door: Door, Channel { mut inlet, mut outlet }: Channel) -> Result<()> {
+        let Frame::Relay { agent } = inlet.receive().await? else { bail!(FrameError::OutOfTurn) };
+        check_name(&agent).or(Err(FrameError::Malformed))?;
+        door.presence.sessions().entry(agent.clone()).or_default().push(gateway.clone());
+        let session = Session { agent, gateway, door };
+        outlet.send(&Frame::Ready).await?;
+        let (answers, receipts) = mpsc::channel(PIPELINE);
+        tokio::select! {
+            ended = session.deliver(&mut inlet, answers) => ended,
+            ended = acknowledge(receipts, &mut outlet) => ended,
+        }
+    }
+
+    async fn deliver(&self, inlet: &mut Inlet, answers: mpsc::Sender<Vec<Receipt>>) -> Result<()> {
+        let mut catalogs = Catalogs::default();
+        loop {
+            let answer = answers.clone().reserve_owned().await?;
+            let Frame::Parcels(mut parcels) = inlet.receive().await? else { bail!(FrameError::OutOfTurn) };
+            if parcels.iter_mut().any(|parcel| catalogs.restore(&mut parcel.batch).is_err()) {
+                // The gateway could not have seen this, so its other agents must not pay for it.
+                self.door.bad_frames.inc();
+                bail!("agent {} left out a catalog that it never sent", self.agent);
+            }
+            if self
+                .door
+                .deliveries
+                .send(Delivery { agent: self.agent.clone(), parcels, answer })
+                .await
+                .is_err()
+            {
+                bail!("the aggregator is stopping");
+            }
+        }
+    }
+}
+
+async fn acknowledge(mut receipts: mpsc::Receiver<Vec<Receipt>>, outlet: &mut Outlet) -> Result<()> {
+    while let Some(receipts) = receipts.recv().await {
+        outlet.send(&Frame::Receipts(receipts)).await?;
+    }
+    Ok(())
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        let mut sessions = self.door.presence.sessions();
+        let gateways = sessions.entry(self.agent.clone()).or_default();
+        if let Some(index) = gateways.iter().position(|gateway| *gateway == self.gateway) {
+            gateways.remove(index);
+        }
+    }
+}
+
+pub struct Ingress {
+    gateway: Peer,
+    door: Door,
+}
+
+impl Ingress {
+    /// Returns when the gateway's connection ends.
+    pub async fn serve(gateway: Peer, door: Door) {
+        let connection = gateway.connection.clone();
+        Ingress { gateway, door }.start();
+        connection.closed().await;
+    }
+}
+
+impl Actor for Ingress {
+    type Context = Context<Self>;
+
+    fn started(&mut self, ctx: &mut Context<Self>) {
+        ctx.add_stream(Channel::incoming(self.gateway.connection.clone()));
+    }
+}
+
+impl StreamHandler<Channel> for Ingress {
+    /// Each session is a task of its own: an actor polls all its futures whenever one of them wakes.
+    fn handle(&mut self, channel: Channel, _: &mut Context<Self>) {
+        let (Peer { name, connection }, door) = (self.gateway.clone(), self.door.clone());
+        actix::spawn(async move {
+            match Session::run(name.clone(), door.clone(), channel).await {
+                Err(error) if error.is::<FrameError>() => {
+                    warn!("closing the connection of gateway {name}: {error:#}");
+                    door.bad_frames.inc();
+                    link::close(&connection, &error.to_string());
+                }
+                ended => debug!("a session through gateway {name} ended: {ended:?}"),
+            }
+        });
+    }
+}

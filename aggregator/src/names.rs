@@ -1,0 +1,78 @@
+//! Which agent each meter name belongs to.
+//!
+//! The first agent to report a name keeps it. Any other's readings go under `name@agent`, so no
+//! agent can write into another's meter.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
+use wattmesh_protocol::Series;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Claim {
+    pub agent: Arc<str>,
+    pub reported: Arc<str>,
+    pub stored: Arc<str>,
+}
+
+#[derive(Debug, Default)]
+pub struct Names {
+    /// By stored name.
+    claims: HashMap<Arc<str>, Claim>,
+}
+
+impl Names {
+    /// The name that the agent's meter is stored under, and the claim to record if it is new.
+    pub fn resolve(&mut self, agent: &Arc<str>, reported: &Arc<str>) -> (Arc<str>, Option<Claim>) {
+        let mut stored = reported.clone();
+        for attempt in 1.. {
+            match self.claims.get(&stored) {
+                Some(claim) if claim.agent == *agent && claim.reported == *reported => return (stored, None),
+                Some(_) => stored = qualified(reported, agent, attempt),
+                None => break,
+            }
+        }
+        let claim = Claim { agent: agent.clone(), reported: reported.clone(), stored: stored.clone() };
+        self.restore(claim.clone());
+        (stored, Some(claim))
+    }
+
+    pub fn restore(&mut self, claim: Claim) {
+        self.claims.insert(claim.stored.clone(), claim);
+    }
+
+    pub fn owner(&self, stored: &str) -> Option<&Arc<str>> {
+        self.claims.get(stored).map(|claim| &claim.agent)
+    }
+
+    pub fn len(&self) -> usize {
+        self.claims.len()
+    }
+}
+
+fn qualified(meter: &str, agent: &str, attempt: u32) -> Arc<str> {
+    let suffix = if attempt == 1 { format!("@{agent}") } else { format!("@{agent}.{attempt}") };
+    format!("{}{suffix}", &meter[..meter.floor_char_boundary(Series::MAX_NAME - suffix.len())]).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_two_meters_ever_share_a_name() {
+        let mut names = Names::default();
+        let reports =
+            [("a", "flat"), ("a", "flat@b"), ("b", "flat"), ("c", "flat"), ("b", "flat"), ("a", "flat")];
+        let stored = reports.map(|(agent, meter)| names.resolve(&agent.into(), &meter.into()).0.to_string());
+        assert_eq!(stored, ["flat", "flat@b", "flat@b.2", "flat@c", "flat@b.2", "flat"]);
+    }
+
+    #[test]
+    fn a_qualified_name_stays_within_the_limit() {
+        let (mut names, long) = (Names::default(), Arc::from("é".repeat(100)));
+        names.resolve(&"a".into(), &long);
+        assert!(names.resolve(&"bb".into(), &long).0.len() <= Series::MAX_NAME);
+    }
+}

@@ -1,0 +1,48 @@
+//! A batch as the log keeps it.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use wattmesh_protocol::{Batch, Key, Millis};
+
+pub const LOG_VERSION: u8 = 1;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Record {
+    /// First, so that it can be read without the rest.
+    pub summary: Summary,
+    pub agent: Arc<str>,
+    /// The wall clock when it arrived. A replay reads this rather than the clock.
+    pub received: Millis,
+    /// Meter names that another agent has, and the names that this agent's readings are under instead.
+    pub renames: BTreeMap<Arc<str>, Arc<str>>,
+    pub batch: Batch,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Summary {
+    pub key: Key,
+    /// The earliest and the latest reading.
+    pub times: Option<(Millis, Millis)>,
+}
+
+impl Summary {
+    pub fn of(key: Key, times: &[Millis]) -> Summary {
+        Summary { key, times: times.iter().min().copied().zip(times.iter().max().copied()) }
+    }
+
+    pub fn overlaps(&self, times: &Range<Millis>) -> bool {
+        self.times.is_some_and(|(first, last)| first < times.end && last >= times.start)
+    }
+}
+
+impl Record {
+    /// Gives a meter the name that it is stored under.
+    pub fn rename(&self, meter: &mut Arc<str>) {
+        if let Some(stored) = self.renames.get(meter) {
+            *meter = stored.clone();
+        }
+    }
+}

@@ -1,0 +1,208 @@
+//! The aggregator's logs, kept in step with its state.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::Result;
+use log::warn;
+use tokio::sync::watch;
+use wattmesh_node::disk::{Cursor, Log, Reader, snapshot};
+use wattmesh_node::metrics::{Counter, Metrics};
+use wattmesh_node::outbox::Outbox;
+use wattmesh_protocol::delivery::{Admission, Parcel, Receipt, Verdict};
+use wattmesh_protocol::{Batch, Columns, Findings, Millis, Scope, Series};
+
+use crate::control::{self, Decision};
+use crate::damage::{Damage, Stretches};
+use crate::journal::Journal;
+use crate::names::Names;
+use crate::record::{LOG_VERSION, Record, Summary};
+use crate::state::State;
+
+const CHECKPOINT_VERSION: u8 = 1;
+const SEGMENT_BYTES: u64 = 32 << 20;
+
+/// Call [`take`](Self::take) any number of times, then [`commit`](Self::commit), and only then
+/// send the receipts.
+pub struct Store {
+    log: Log,
+    control: Log,
+    journal: Journal,
+    outbox: Option<Outbox>,
+    checkpoint_file: PathBuf,
+    /// The log offset at which the next checkpoint is due.
+    checkpoint_due: u64,
+    pub state: State,
+    pub names: Names,
+    damage: Damage,
+    /// Findings that wait for their record, which ends at the cursor, to be durable.
+    unannounced: Vec<(Cursor, Findings)>,
+    columns: Columns,
+    ends: watch::Sender<Ends>,
+    stored: Counter,
+    duplicates: Counter,
+    refused: Counter,
+    alerts: Counter,
+}
+
+/// How far the logs may be read.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Ends {
+    pub readings: Cursor,
+    pub alerts: Cursor,
+}
+
+/// Read access for other threads.
+#[derive(Clone)]
+pub struct Logs {
+    pub readings: Reader,
+    pub alerts: Reader,
+    pub ends: watch::Receiver<Ends>,
+    pub damage: Damage,
+}
+
+impl Store {
+    pub fn open(folder: &Path, outbox: Option<Outbox>, metrics: &Metrics) -> Result<Store> {
+        let checkpoint_file = folder.join("checkpoint");
+        let (applied, state, damage): (Cursor, State, Stretches) =
+            snapshot::load(&checkpoint_file, CHECKPOINT_VERSION)?.unwrap_or_default();
+        let mut names = Names::default();
+        let control =
+            control::open(&folder.join("control"), metrics, |Decision::Claim(claim)| names.restore(claim))?;
+        let mut store = Store {
+            log: Log::open(&folder.join("log"), LOG_VERSION, SEGMENT_BYTES, applied)?,
+            control,
+            journal: Journal::open(&folder.join("alerts"))?,
+            outbox,
+            checkpoint_file,
+            checkpoint_due: applied.offset + SEGMENT_BYTES,
+            state,
+            names,
+            damage: Damage::new(damage, metrics.dropped("readings", "damaged")),
+            unannounced: Vec::new(),
+            columns: Columns::default(),
+            ends: watch::Sender::default(),
+            stored: metrics.add("readings_stored", "Readings made durable since the start"),
+            duplicates: metrics.dropped("batches", "duplicate"),
+            refused: metrics.dropped("readings", "malformed"),
+            alerts: metrics.add("alert_revisions", "Alerts that fired, changed or resolved"),
+        };
+        store.replay(applied)?;
+        store.commit()?;
+        Ok(store)
+    }
+
+    fn replay(&mut self, from: Cursor) -> Result<()> {
+        let mut reader = self.log.reader(from);
+        while let Some(entry) = reader.next::<Record>(self.log.end())? {
+            let end = entry.end;
+            let Some(record) = self.damage.screen(entry) else { continue };
+            let news = self.state.apply(&record, record.batch.block.series()?, &self.names);
+            if !self.journal.has(end) {
+                self.journal.write(end, &news.alerts)?;
+            }
+            if let Some(outbox) = self.outbox.as_mut().filter(|outbox| !outbox.has(end)) {
+                outbox.post(end, news)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn logs(&self) -> Logs {
+        Logs {
+            readings: self.log.reader(Cursor::default()),
+            alerts: self.journal.log.reader(Cursor::default()),
+            ends: self.ends.subscribe(),
+            damage: self.damage.clone(),
+        }
+    }
+
+    pub fn take(&mut self, agent: &Arc<str>, parcel: Parcel, now: Millis) -> Result<Receipt> {
+        let id = parcel.batch.id;
+        let verdict = match self.state.admit(agent, &parcel) {
+            Admission::Early => Verdict::Retry,
+            Admission::Duplicate => {
+                self.duplicates.inc();
+                Verdict::Stored
+            }
+            Admission::New => match parcel.batch.open(agent, &mut self.columns) {
+                Ok(series) => self.append(agent, parcel.batch, series, now).map(|()| Verdict::Stored)?,
+                Err(cause) => {
+                    warn!("refused a batch from agent {agent}: {cause}");
+                    self.refused.inc_by(parcel.batch.readings.into());
+                    Verdict::Refused(cause.to_string())
+                }
+            },
+        };
+        Ok(Receipt { id, verdict })
+    }
+
+    fn append(
+        &mut self,
+        agent: &Arc<str>,
+        batch: Batch,
+        series: Vec<Series>,
+        received: Millis,
+    ) -> Result<()> {
+        let alerted = batch.findings.alerts.iter().filter(|alert| matches!(alert.scope, Scope::Meter(_)));
+        let meters = (series.iter().map(|series| &series.meter))
+            .chain(alerted.map(|alert| alert.scope.name()))
+            .chain(batch.findings.outliers.iter().map(|outlier| &outlier.meter));
+        let mut renames = BTreeMap::new();
+        for meter in meters {
+            let (stored, claim) = self.names.resolve(agent, meter);
+            if let Some(claim) = claim {
+                self.control.append(&Decision::Claim(claim), 1)?;
+            }
+            if stored != *meter {
+                renames.insert(meter.clone(), stored);
+            }
+        }
+        let summary = Summary::of(batch.key, &self.columns.times);
+        let record = Record { summary, agent: agent.clone(), received, renames, batch };
+        let end = self.log.append(&record, record.batch.readings)?;
+        self.stored.inc_by(record.batch.readings.into());
+        let news = self.state.apply(&record, series, &self.names);
+        if !news.is_empty() {
+            self.unannounced.push((end, news));
+        }
+        Ok(())
+    }
+
+    /// Makes all that was taken durable with one sync, and lets the world know of it.
+    pub fn commit(&mut self) -> Result<()> {
+        self.control.sync()?;
+        self.log.sync()?;
+        for (source, news) in self.unannounced.drain(..) {
+            self.alerts.inc_by(news.alerts.len() as u64);
+            self.journal.write(source, &news.alerts)?;
+            self.outbox.as_mut().map_or(Ok(()), |outbox| outbox.post(source, news))?;
+        }
+        self.outbox.as_mut().map_or(Ok(()), Outbox::dispatch)?;
+        self.journal.log.flush()?;
+        self.ends.send_replace(Ends { readings: self.log.end(), alerts: self.journal.log.end() });
+        Ok(())
+    }
+
+    pub fn checkpoint_if_due(&mut self) -> Result<()> {
+        if self.log.end().offset >= self.checkpoint_due { self.checkpoint() } else { Ok(()) }
+    }
+
+    /// Call it only after a commit.
+    pub fn checkpoint(&mut self) -> Result<()> {
+        self.journal.log.sync()?;
+        self.outbox.as_mut().map_or(Ok(()), Outbox::sync)?;
+        let checkpoint = (self.log.end(), &self.state, self.damage.stretches().clone());
+        let size = snapshot::save(&self.checkpoint_file, CHECKPOINT_VERSION, &checkpoint)?;
+        // A large state is saved less often, so that checkpoints never outweigh the log.
+        self.checkpoint_due = self.log.end().offset + SEGMENT_BYTES.max(size);
+        Ok(())
+    }
+
+    /// Readings that are durably stored, and readings that damage has since taken.
+    pub fn readings(&self) -> (u64, u64) {
+        let damaged = self.damage.readings();
+        (self.log.end().items.saturating_sub(damaged), damaged)
+    }
+}
