@@ -1,0 +1,82 @@
+//! Framing: what a reader does with bytes that are split, damaged or hostile.
+
+mod common;
+
+use bytes::BytesMut;
+use common::{outlier, spike, wire};
+use wattmesh_protocol::delivery::{Follows, Parcel};
+use wattmesh_protocol::frame::{Frame, FrameError, MAX_PAYLOAD, VERSION};
+use wattmesh_protocol::{Catalog, Columns, Findings, Key, Packer};
+
+fn frames() -> [Frame; 4] {
+    let findings = Findings { alerts: vec![spike("a")], outliers: vec![outlier("a")] };
+    [Frame::Open, Frame::Findings(findings), Frame::Relay { agent: "pi".into() }, Frame::Receipts(Vec::new())]
+}
+
+fn header(version: u8, length: usize, checksum: u32) -> BytesMut {
+    [version].into_iter().chain((length as u32).to_le_bytes()).chain(checksum.to_le_bytes()).collect()
+}
+
+#[test]
+fn frames_arrive_whole_however_the_stream_is_split() {
+    let stream: Vec<u8> = frames().iter().flat_map(wire).collect();
+    for chunk_size in 1..=stream.len() {
+        let (mut input, mut received) = (BytesMut::new(), Vec::new());
+        for chunk in stream.chunks(chunk_size) {
+            input.extend_from_slice(chunk);
+            received.extend(std::iter::from_fn(|| Frame::decode(&mut input).unwrap()));
+        }
+        assert_eq!((received, input.len()), (frames().to_vec(), 0), "chunks of {chunk_size}");
+    }
+}
+
+#[test]
+fn an_oversized_frame_is_refused_from_its_header_alone() {
+    assert_eq!(Frame::decode(&mut header(VERSION, MAX_PAYLOAD, 0)), Ok(None));
+    let over = MAX_PAYLOAD + 1;
+    assert_eq!(Frame::decode(&mut header(VERSION, over, 0)), Err(FrameError::Oversized(over)));
+}
+
+#[test]
+fn an_oversized_frame_is_not_written() {
+    let mut out = BytesMut::new();
+    let result = Frame::Relay { agent: "x".repeat(MAX_PAYLOAD).into() }.encode(&mut out);
+    assert!(matches!(result, Err(FrameError::Oversized(_))) && out.is_empty());
+}
+
+#[test]
+fn more_parcels_than_keys_are_refused() {
+    let findings = Findings { alerts: vec![spike("a")], outliers: Vec::new() };
+    let batch = Packer::new(0).pack(&Catalog::default(), &Columns::default(), findings).remove(0);
+    let parcels =
+        |count| Frame::Parcels(vec![Parcel { follows: Follows::Nothing, batch: batch.clone() }; count]);
+    assert_eq!(Frame::decode(&mut wire(&parcels(Key::COUNT))), Ok(Some(parcels(Key::COUNT))));
+    assert_eq!(Frame::decode(&mut wire(&parcels(Key::COUNT + 1))), Err(FrameError::Malformed));
+}
+
+#[test]
+fn another_version_is_refused_by_name() {
+    assert_eq!(Frame::decode(&mut header(VERSION + 1, 1, 0)), Err(FrameError::Version(VERSION + 1)));
+}
+
+#[test]
+fn no_flipped_bit_yields_a_frame() {
+    for intact in frames().iter().map(wire) {
+        for bit in 0..8 * intact.len() {
+            let mut damaged = intact.clone();
+            damaged[bit / 8] ^= 1 << (bit % 8);
+            assert!(!matches!(Frame::decode(&mut damaged), Ok(Some(_))), "bit {bit} of {intact:?}");
+        }
+    }
+}
+
+#[test]
+fn a_right_checksum_does_not_excuse_a_malformed_payload() {
+    let (empty, unknown_variant, trailing_byte) = (&[][..], &[99][..], &[0, 0][..]);
+    let endless_list = &[3, 0xff, 0xff, 0xff, 0xff, 0x0f][..];
+    for payload in [empty, unknown_variant, trailing_byte, endless_list] {
+        let mut input = header(VERSION, payload.len(), crc32fast::hash(payload));
+        input.extend_from_slice(payload);
+        assert_eq!(Frame::decode(&mut input), Err(FrameError::Malformed), "{payload:?}");
+    }
+}
