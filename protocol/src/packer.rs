@@ -23,6 +23,9 @@ impl Packer {
     }
 
     /// A series may have several runs in `columns`; they are joined in order.
+    ///
+    /// A batch is never split, and one with more than [`MAX_READINGS`](crate::codec::MAX_READINGS)
+    /// is refused, so the caller packs before it has that many.
     pub fn pack(&mut self, catalog: &Catalog, columns: &Columns, findings: Findings) -> Vec<Batch> {
         let unseen = catalog.iter().skip(self.keys.len());
         self.keys.extend(unseen.map(|(_, series)| Key::of(&series.meter)));

@@ -3,6 +3,15 @@
 //! An agent feeds its spool through a [`Sender`], from the oldest record not yet released. When
 //! anything goes wrong it drops that sender and starts a new session from the same place. The
 //! aggregator asks its [`Ledger`] about each batch, and answers only once its log is durable.
+//!
+//! The ledger knows only each stream's last batch, so a gap behind it looks stored. Therefore:
+//!
+//! - The aggregator opens duplicates too, and refuses again what it refused before.
+//! - It answers an early batch with `Retry` even if it is malformed: any other verdict tells the
+//!   sender that the batches before it have arrived.
+//! - An agent makes a drop durable before it sends what came after.
+//!
+//! `tests/simulation` breaks each of these rules to show what goes wrong.
 
 mod catalogs;
 mod ledger;
