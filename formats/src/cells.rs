@@ -9,7 +9,7 @@ use crate::lines::{Block, Line};
 pub struct Cells<'a> {
     pub text: &'a [u8],
     pub spans: &'a [Range<usize>],
-    /// A cell whose quote is never closed. It ends at the next separator.
+    /// A cell with a quote that is never closed or never opened. It ends at the next separator.
     pub stray_quote: Option<usize>,
 }
 
@@ -83,10 +83,13 @@ impl Splitter {
             let start = self.unescaped.len();
             let opened = skip_spaces(rest).strip_prefix(b"\"");
             let after = opened.and_then(|inside| self.unquote(inside, separator)).unwrap_or_else(|| {
-                stray_quote = stray_quote.or(opened.map(|_| self.spans.len()));
                 let end = rest.iter().position(|&byte| byte == separator).unwrap_or(rest.len());
+                let cell = rest[..end].trim_ascii();
+                if opened.is_some() || cell.ends_with(b"\"") && !cell[..cell.len() - 1].contains(&b'"') {
+                    stray_quote = stray_quote.or(Some(self.spans.len()));
+                }
                 self.unescaped.truncate(start);
-                self.unescaped.extend_from_slice(rest[..end].trim_ascii());
+                self.unescaped.extend_from_slice(cell);
                 &rest[end..]
             });
             self.spans.push(start..self.unescaped.len());

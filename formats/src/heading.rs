@@ -64,6 +64,14 @@ fn is_wordy(cells: Cells<'_>) -> bool {
     is_all_names(cells) && !cells.iter().any(number::is_number)
 }
 
+fn is_surely_header(cells: Cells<'_>) -> bool {
+    is_wordy(cells) && texts(cells).iter().any(|name| names::rank(name, names::TIME).is_some())
+}
+
+fn with_any_separator(line: &[u8], fits: impl Fn(Cells<'_>) -> bool) -> bool {
+    SEPARATORS.iter().any(|&separator| with_cells(line, separator, &fits))
+}
+
 pub fn is_comment(line: &[u8]) -> bool {
     line.trim_ascii_start().starts_with(b"#")
 }
@@ -76,9 +84,9 @@ pub fn is_blank(line: &[u8]) -> bool {
 /// Whether a line in the middle of a table starts another one.
 pub fn is_header(line: &[u8], table: &Table) -> bool {
     let repeats = |cells: Cells<'_>| table.header.as_ref() == Some(&texts(cells));
-    let is_new =
-        |&separator: &u8| with_cells(line, separator, |cells| is_wordy(cells) && names_a_time(cells));
-    with_cells(line, table.separator, repeats) || !is_comment(line) && SEPARATORS.iter().any(is_new)
+
+    with_cells(line, table.separator, repeats)
+        || !is_comment(line) && with_any_separator(line, is_surely_header)
 }
 
 impl Heading {
@@ -103,12 +111,18 @@ impl Heading {
         let is_gap = |cells: Cells<'_>| {
             cells.len() > 1 && cells.iter().all(|cell| time::is_time(cell) || number::is_missing(cell))
         };
-        if SEPARATORS.iter().any(|&separator| with_cells(line, separator, is_gap)) {
+        if with_any_separator(line, is_gap) {
             return Ok(None);
         }
         let held: usize = self.lines.iter().map(|(_, line)| line.len()).sum();
         if self.lines.len() == MAX_LINES_ABOVE || held > MAX_LINE {
-            return Err(Fault::Fatal(self.why_no_table()));
+            // Under a header, readings may yet come: a logger's clock can take long to be set.
+            let has_header = self.lines.iter().any(|(_, line)| with_any_separator(line, is_surely_header));
+            return Err(if has_header {
+                Fault::Bad(not_a_reading(line))
+            } else {
+                Fault::Fatal(self.why_no_table())
+            });
         }
         self.lines.push((number, line.to_vec()));
         Ok(None)
@@ -142,6 +156,7 @@ impl Heading {
             .find(|&at| {
                 above(at, &|row| names_a_time(row) && (row.len() >= width || at + 1 == self.lines.len()))
             })
+            .or_else(|| upwards().find(|&at| above(at, &is_surely_header)))
             .or_else(|| upwards().find(fits_unnamed))
             .or_else(|| upwards().find(lacks_one_name));
         let mut header = header_at.map(|at| with_cells(&self.lines[at].1, separator, texts));
@@ -182,8 +197,7 @@ impl Heading {
 
     fn stray(&self, at: usize) -> Option<BadLine> {
         let (number, line) = &self.lines[at];
-        let cause = format!("{} is not a time with a value", text::quoted(line));
-        (!is_comment(line)).then_some(BadLine { line: *number, cause })
+        (!is_comment(line)).then(|| BadLine { line: *number, cause: not_a_reading(line) })
     }
 
     /// The lines as errors, for a format that has nothing above its readings.
@@ -194,12 +208,17 @@ impl Heading {
     /// Whether an input that ends here is merely empty.
     pub fn is_empty_table(&self) -> bool {
         let last = self.lines.iter().rfind(|(_, line)| !is_comment(line));
-        last.is_none_or(|(_, line)| {
-            SEPARATORS.iter().any(|&separator| with_cells(line, separator, names_a_time))
-        })
+        last.is_none_or(|(_, line)| with_any_separator(line, names_a_time))
     }
 
     pub fn why_no_table(&self) -> String {
+        if self
+            .lines
+            .first()
+            .is_some_and(|(_, line)| matches!(line.trim_ascii(), [b'[' | b'{'] | [b'[', b'{', ..]))
+        {
+            return "it is one JSON document; JSON lines have one whole object on each line".into();
+        }
         let example = self.lines.get(1).or(self.lines.first());
         let example = example.map(|(number, line)| format!(" (line {number} is {})", text::quoted(line)));
         format!(
@@ -207,6 +226,10 @@ impl Heading {
             example.unwrap_or_default()
         )
     }
+}
+
+fn not_a_reading(line: &[u8]) -> String {
+    format!("{} is not a time with a value", text::quoted(line))
 }
 
 fn is_all_text(cells: Cells<'_>) -> bool {

@@ -78,9 +78,14 @@ impl Free<'_> {
             })
     }
 
-    fn meter(&self) -> Option<usize> {
-        let is_fraction = |cell: &[u8]| number::evidence(cell).is_some();
-        self.best(|name, cell| names::rank(name, names::METER).filter(|_| !is_fraction(cell)))
+    /// In `time,meter` or `time,register,volts`, such a column holds the readings and names nothing.
+    fn naming(&self, list: &[&str], has_value: bool) -> Option<usize> {
+        let may_name = |cell: &[u8]| has_value || self.columns.len() > 1 && number::evidence(cell).is_none();
+        self.best(|name, cell| names::rank(name, list).filter(|_| may_name(cell)))
+    }
+
+    fn meter(&self, has_value: bool) -> Option<usize> {
+        self.naming(names::METER, has_value)
             .or_else(|| self.first(|name, _| names::is_identifier(name)))
             .or_else(|| self.best(|name, cell| names::rank(name, names::PLACE).filter(|_| is_text(cell))))
     }
@@ -110,15 +115,9 @@ impl Layout {
         let is_clock = |name: &str, cell: &[u8]| time::is_clock(cell) || names::plain(name) == "time";
         let clock = free.take(|free| free.first(is_clock).filter(|_| time::is_date_alone(sample.get(time))));
         let flags = free.take(|free| free.best(|name, _| names::rank(name, names::FLAGS)));
-        // In `time,meter`, the meter's reading is meant.
-        let leaves_a_value = value.is_some() || free.columns.len() > 1;
-        let meter = meter.or_else(|| free.take(|free| free.meter().filter(|_| leaves_a_value)));
-        let channel = free.take(|free| {
-            let rank = |name: &str, cell: &[u8]| {
-                names::rank(name, names::CHANNEL).filter(|_| number::evidence(cell).is_none())
-            };
-            free.best(rank).filter(|_| value.is_some() || free.columns.len() > 1)
-        });
+        let has_value = value.is_some() || free.best(|name, _| names::rank(name, names::VALUE)).is_some();
+        let meter = meter.or_else(|| free.take(|free| free.meter(has_value)));
+        let channel = free.take(|free| free.naming(names::CHANNEL, has_value));
         let units: Vec<usize> =
             std::iter::from_fn(|| free.take(|free| free.best(|name, _| names::rank(name, names::UNIT))))
                 .collect();

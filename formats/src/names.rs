@@ -84,7 +84,8 @@ fn unit_of(spelling: &str) -> Option<(&'static str, &'static str)> {
 }
 
 pub fn is_unit(cell: &str) -> bool {
-    words(cell).next().is_some_and(|word| unit_of(word).is_some())
+    let mut words = words(cell);
+    words.next().and_then(unit_of).is_some() && words.all(|word| word.eq_ignore_ascii_case("hh"))
 }
 
 fn words(name: &str) -> impl DoubleEndedIterator<Item = &str> {

@@ -291,7 +291,7 @@ fn check_shape(layout: &Layout, cells: Cells<'_>) -> Result<(), Fault> {
     let units = numeric().map(|column| column.unit_column);
     let naming = || [layout.meter, layout.channel].into_iter().chain(units.clone()).flatten();
     if cells.stray_quote.is_some_and(|stray| naming().any(|index| index == stray)) {
-        return Err(Fault::Bad("a quote is not closed".into()));
+        return Err(Fault::Bad("a name has a stray quote".into()));
     }
     let mut needed =
         naming().chain(numeric().map(|column| column.index)).chain([layout.time]).chain(layout.clock);

@@ -57,14 +57,16 @@ pub fn quoted(cell: &[u8]) -> String {
     }
 }
 
-/// Whether a name is written with a `'` before it. One that already has some gets one more, to read back.
+/// Whether a name is written with a `'` before it, lest it be run as a formula or lose its padding.
+/// One that already has some gets one more, to read back.
 pub fn needs_guard(name: &str) -> bool {
-    name.trim_start_matches(['\'', ' ']).starts_with(['=', '+', '-', '@'])
+    let bare = name.trim_start_matches('\'');
+    bare.starts_with(['=', '+', '-', '@']) || bare.trim() != bare
 }
 
 /// The name in a cell, without what was put around it for a spreadsheet.
 pub fn name(cell: &[u8]) -> String {
     let text = decode(cell);
     let unguarded = text.strip_prefix('\'').filter(|rest| needs_guard(rest));
-    unguarded.or_else(|| text.strip_prefix("=\"")?.strip_suffix('"')).unwrap_or(&text).to_owned()
+    unguarded.or_else(|| text.strip_prefix("=\"")?.strip_suffix('"')).unwrap_or(text.trim()).to_owned()
 }
