@@ -246,9 +246,17 @@ impl Recorder {
         };
         let unit = stated(naming.unit).unwrap_or_else(|| column.unit.clone());
         let meter = naming.meter.map_or_else(|| self.meter.clone(), text::name);
-        let kind = self.hints.series_kind.unwrap_or_else(|| names::kind(&channel, &unit));
-        let labels = self.hints.labels.clone().unwrap_or_default().0;
-        let id = catalog.intern(Series { labels, ..Series::new(&meter, &channel, &unit, kind) })?;
+        // A million meters share one channel name and one unit.
+        let previous = column.series.ids.last().map(|(_, &id)| &catalog[id]);
+        let series = match previous.filter(|like| *like.channel == channel && *like.unit == unit) {
+            Some(like) => Series { meter: meter.into(), thinned: false, ..like.clone() },
+            None => {
+                let kind = self.hints.series_kind.unwrap_or_else(|| names::kind(&channel, &unit));
+                let labels = self.hints.labels.clone().unwrap_or_default().0;
+                Series { labels, ..Series::new(&meter, &channel, &unit, kind) }
+            }
+        };
+        let id = catalog.intern(series)?;
         column.series.ids.insert(naming.key(&mut self.key).into(), id);
         Ok(id)
     }

@@ -186,6 +186,10 @@ impl Followed {
             Ok(_) => return Ok(()),
             Err(error) => Some(error.to_string()),
         };
+        // Of a thousand files, only the few that are held open keep a decoder between reads.
+        if self.handle.is_none() && problem.is_none() {
+            self.park();
+        }
         self.drained = Some((stamp, is_finished));
         self.set_problem(problem, report);
         Ok(())
