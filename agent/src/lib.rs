@@ -1,3 +1,99 @@
-//! Reads meters, flags outliers and spools readings for a wattmesh gateway.
+//! The agent: reads meters, flags outliers, and keeps every reading until an aggregator has it.
+//!
+//! The collector actor turns sources into spool records on a thread of its own, because it waits
+//! for the disk. The uplink actor sends them. All of it runs on small devices: keep it light.
 
-pub mod follow;
+mod batcher;
+mod collector;
+mod config;
+mod follow;
+mod pipe;
+mod recorder;
+mod sources;
+mod spool;
+mod uplink;
+
+use std::fs::File;
+use std::time::Duration;
+
+use actix::{Actor, Addr, Arbiter};
+use anyhow::{Result, ensure};
+use wattmesh_node::daemon::{Daemon, Ping, Stop};
+use wattmesh_node::disk;
+use wattmesh_node::link::{Dialer, Hop};
+use wattmesh_node::metrics::Metrics;
+use wattmesh_node::mqtt::Broker;
+use wattmesh_node::outbox::Outbox;
+
+use self::collector::{Collector, Reload};
+pub use self::config::Config;
+use self::recorder::Recorder;
+use self::uplink::Uplink;
+
+/// Some sixty thousand alerts.
+const OUTBOX_BYTES: u64 = 16 << 20;
+
+pub struct Agent {
+    config: Config,
+    collector: Addr<Collector>,
+    uplink: Option<Addr<Uplink>>,
+    _lock: File,
+}
+
+impl Daemon for Agent {
+    const NAME: &'static str = "wattmesh-agent";
+    const ABOUT: &'static str = env!("CARGO_PKG_DESCRIPTION");
+    type Config = Config;
+
+    fn check(config: &Config) -> Result<()> {
+        config.check()
+    }
+
+    async fn start(config: Config) -> Result<Self> {
+        let ((name, identity), metrics) = (config.identify()?, Metrics::default());
+        let lock = disk::lock(&config.state_dir)?;
+        let (outbox, pickup) = Outbox::open(&config.state_dir.join("outbox"), OUTBOX_BYTES, &metrics)?;
+        let (recorder, spool) = Recorder::open(&config, name.clone(), outbox, &metrics)?;
+        metrics.serve(config.metrics).await?;
+
+        let mut for_gateway = Some(pickup);
+        if let Some(mqtt) = &config.mqtt {
+            let broker = Broker::start(mqtt, &name, identity.as_ref(), &metrics)?;
+            if let Some(pickup) = for_gateway.take_if(|_| mqtt.alerts.unwrap_or(config.stands_alone())) {
+                broker.serve(pickup);
+            }
+        }
+        let mut uplink = None;
+        if let Some(identity) = identity.filter(|_| !config.stands_alone()) {
+            let dialer = Dialer::new(&identity, Hop::AgentToGateway, config.segmentation_offload)?;
+            uplink = Some(Uplink::new(dialer, config.gateways.clone(), spool, for_gateway, &metrics).start());
+        }
+        let collector = Collector::start_in_arbiter(&Arbiter::new().handle(), |_| Collector::new(recorder));
+        Ok(Agent { config, collector, uplink, _lock: lock })
+    }
+
+    async fn reload(&mut self, config: Config) -> Result<()> {
+        config.check()?;
+        let fixed = self.config.fixed_changes(&config);
+        ensure!(fixed.is_empty(), "a change to {} needs a restart", fixed.join(" and "));
+        Ok(self.collector.send(Reload(config)).await?)
+    }
+
+    async fn ping(&self) -> Result<()> {
+        self.collector.send(Ping).await?;
+        if let Some(uplink) = &self.uplink {
+            uplink.send(Ping).await?;
+        }
+        Ok(())
+    }
+
+    async fn stop(self) -> Result<()> {
+        self.collector.send(Stop).await??;
+        if let Some(uplink) = self.uplink {
+            uplink.send(Stop).await??;
+            // Long enough for the goodbye to leave, so that the gateway need not wait for a timeout.
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+        Ok(())
+    }
+}

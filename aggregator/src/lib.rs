@@ -75,7 +75,11 @@ impl Daemon for Aggregator {
     async fn start(config: Config) -> Result<Self> {
         let (identity, metrics) = (config.identity.load(Role::Aggregator)?, Metrics::default());
         let lock = disk::lock(&config.state_dir)?;
-        let broker = config.mqtt.as_ref().map(|mqtt| Broker::start(mqtt, &identity, &metrics)).transpose()?;
+        let broker = config
+            .mqtt
+            .as_ref()
+            .map(|mqtt| Broker::start(mqtt, &identity.name, Some(&identity), &metrics))
+            .transpose()?;
         let mut outbox = None;
         if let Some(broker) =
             broker.clone().filter(|_| config.mqtt.is_some_and(|mqtt| mqtt.alerts.unwrap_or(true)))

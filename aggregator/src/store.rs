@@ -120,20 +120,25 @@ impl Store {
 
     pub fn take(&mut self, agent: &Arc<str>, parcel: Parcel, now: Millis) -> Result<Receipt> {
         let id = parcel.batch.id;
-        let verdict = match self.state.admit(agent, &parcel) {
-            Admission::Early => Verdict::Retry,
-            Admission::Duplicate => {
+        let admission = self.state.admit(agent, &parcel);
+        if admission == Admission::Early {
+            return Ok(Receipt { id, verdict: Verdict::Retry });
+        }
+        // A duplicate is opened too: it may be one that was refused before.
+        let verdict = match parcel.batch.open(agent, &mut self.columns) {
+            Ok(series) if admission == Admission::New => {
+                self.append(agent, parcel.batch, series, now)?;
+                Verdict::Stored
+            }
+            Ok(_) => {
                 self.duplicates.inc();
                 Verdict::Stored
             }
-            Admission::New => match parcel.batch.open(agent, &mut self.columns) {
-                Ok(series) => self.append(agent, parcel.batch, series, now).map(|()| Verdict::Stored)?,
-                Err(cause) => {
-                    warn!("refused a batch from agent {agent}: {cause}");
-                    self.refused.inc_by(parcel.batch.readings.into());
-                    Verdict::Refused(cause.to_string())
-                }
-            },
+            Err(cause) => {
+                warn!("refused a batch from agent {agent}: {cause}");
+                self.refused.inc_by(parcel.batch.readings.into());
+                Verdict::Refused(cause.to_string())
+            }
         };
         Ok(Receipt { id, verdict })
     }

@@ -56,7 +56,11 @@ impl Daemon for Gateway {
 
         let dialer = Dialer::new(&identity, Hop::GatewayToAggregator, offload)?;
         let (uplink, aggregator) = Uplink::new(dialer, config.aggregators, &metrics);
-        let broker = config.mqtt.as_ref().map(|mqtt| Broker::start(mqtt, &identity, &metrics)).transpose()?;
+        let broker = config
+            .mqtt
+            .as_ref()
+            .map(|mqtt| Broker::start(mqtt, &identity.name, Some(&identity), &metrics))
+            .transpose()?;
         let publishes = config.mqtt.is_some_and(|mqtt| mqtt.alerts.unwrap_or(true));
         let site = Rc::new(Site::new(aggregator, broker.filter(|_| publishes), &metrics));
         actix::spawn(listener.clone().serve(move |agent| Relay::serve(agent, site.clone())));

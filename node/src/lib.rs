@@ -15,3 +15,10 @@ pub mod mqtt;
 pub mod outbox;
 
 pub use backoff::Backoff;
+
+/// From the operating system, so that two copies of one card never draw the same.
+pub fn random() -> u64 {
+    let drawn = ring::rand::generate(&ring::rand::SystemRandom::new())
+        .expect("the system has a source of randomness");
+    u64::from_le_bytes(drawn.expose())
+}

@@ -114,9 +114,7 @@ impl Pickup {
         loop {
             let Some((findings, end)) = self.gather().unwrap_or_else(|error| crate::daemon::fail(error))
             else {
-                if offers.changed().await.is_err() {
-                    std::future::pending::<()>().await;
-                }
+                offers.wait().await;
                 continue;
             };
             let count = findings.len() as u64;

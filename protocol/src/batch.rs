@@ -66,6 +66,8 @@ impl Block {
 
     /// The series of each run, in order.
     pub fn series(&self) -> Result<Vec<Series>, BatchError> {
+        let count = postcard::from_bytes::<usize>(&self.catalog).unwrap_or_default();
+        require(count <= codec::MAX_READINGS, "the catalog is too long")?;
         postcard::from_bytes(&self.catalog).map_err(|_| BatchError::Inconsistent("malformed catalog"))
     }
 

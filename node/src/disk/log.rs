@@ -114,7 +114,9 @@ impl Log {
     /// Deletes the segments that lie wholly before `keep`.
     pub fn trim(&mut self, keep: Cursor) -> Result<()> {
         while self.second_segment().is_some_and(|next| next.offset <= keep.offset) {
-            fs::remove_file(self.segments.path(self.start())).with_context(|| self.cannot_write())?;
+            // Synced, so that a crash never revives records that were given up.
+            let path = self.segments.path(self.start());
+            fs::remove_file(&path).and_then(|()| sync_name(&path)).with_context(|| self.cannot_write())?;
             self.starts.pop_front();
         }
         Ok(())

@@ -14,7 +14,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 
 pub use self::log::Log;
-pub use self::queue::{Consumer, Producer};
+pub use self::queue::{Consumer, Offers, Producer};
 pub use self::reader::{Entry, Reader};
 pub use self::record::Cursor;
 

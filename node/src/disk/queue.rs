@@ -24,6 +24,18 @@ pub struct Consumer {
     saved: Cursor,
 }
 
+/// A way to wait for entries without holding the consumer.
+pub struct Offers(watch::Receiver<Cursor>);
+
+impl Offers {
+    /// Returns when more may have been offered since the last call; with the producer gone, never.
+    pub async fn wait(&mut self) {
+        if self.0.changed().await.is_err() {
+            std::future::pending().await
+        }
+    }
+}
+
 impl Producer {
     /// See [`Log::open`].
     pub fn open(
@@ -45,7 +57,7 @@ impl Producer {
     /// Lets the consumer have all that was appended.
     pub fn offer(&mut self) -> Result<()> {
         self.log.flush()?;
-        self.offered.send_replace(self.log.end());
+        self.offered.send_if_modified(|offered| std::mem::replace(offered, self.log.end()) != *offered);
         Ok(())
     }
 
@@ -67,13 +79,16 @@ impl Consumer {
     /// The next entry, or `None` when it has caught up.
     pub fn try_next<T: DeserializeOwned>(&mut self) -> Result<Option<Entry<T>>> {
         self.reader.seek(self.reader.position().max(self.released()));
-        let limit = *self.offered.borrow_and_update();
+        let limit = *self.offered.borrow();
         self.reader.next(limit)
     }
 
-    /// Returns when more may have been offered since [`try_next`](Self::try_next) was last called.
-    pub fn offers(&self) -> watch::Receiver<Cursor> {
-        self.offered.clone()
+    pub fn offers(&self) -> Offers {
+        Offers(self.offered.clone())
+    }
+
+    pub fn is_drained(&self) -> bool {
+        self.released() >= *self.offered.borrow()
     }
 
     /// Goes back to the oldest entry that is not released.

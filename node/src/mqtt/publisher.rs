@@ -28,9 +28,15 @@ pub struct Broker {
 }
 
 impl Broker {
-    pub fn start(settings: &Mqtt, identity: &Identity, metrics: &Metrics) -> Result<Broker> {
+    pub fn start(
+        settings: &Mqtt,
+        name: &str,
+        identity: Option<&Identity>,
+        metrics: &Metrics,
+    ) -> Result<Broker> {
         // Nodes of two meshes may share a name and a broker; with one client id they would evict each other.
-        let (name, instance) = (&identity.name, &identity.chain[0]);
+        let machine = || std::fs::read("/etc/machine-id").unwrap_or_default();
+        let instance = &identity.map_or_else(machine, |identity| identity.chain[0].to_vec());
         let mut options = settings.options(&format!("wattmesh-{name}-{:08x}", crc32fast::hash(instance)))?;
         let will = messages::status(name, false);
         options.set_last_will(LastWill::new(will.topic, will.payload, QoS::AtLeastOnce, will.retain));

@@ -1,0 +1,216 @@
+//! Runs the plan over readings as they come, and decides when they make a batch. It does no I/O.
+
+use serde::{Deserialize, Serialize};
+use wattmesh_analytics::{Pipeline, Plan, Report};
+use wattmesh_protocol::{
+    Alert, Batch, Block, Catalog, Columns, Findings, Flags, Grouper, Millis, Packer, Rows,
+};
+
+/// Readings in a full spool record.
+const FULL: usize = 16_384;
+/// An agent refuses further series, so that a column mistaken for meter names cannot fill its memory.
+const MAX_SERIES: usize = 1_000_000;
+
+/// What the stages have learned. It matches the spool only just after a [`Batcher::seal`].
+#[derive(Default, Serialize, Deserialize)]
+pub struct Memory {
+    pub catalog: Catalog,
+    pipeline: Pipeline,
+}
+
+pub struct Batcher {
+    pub memory: Memory,
+    pub interval: Millis,
+    packer: Packer,
+    grouper: Grouper,
+    fresh: Columns,
+    kept: Columns,
+    /// The readings before thinning, when the plan thins.
+    input: Columns,
+    report: Report,
+    taken: usize,
+    opened: Option<Millis>,
+    is_backlog: bool,
+}
+
+pub struct Sealed {
+    pub batches: Vec<Batch>,
+    /// What a replay must feed the stages, where that is more than the batches have.
+    pub input: Vec<Block>,
+    pub findings: Findings,
+    pub read: u64,
+    pub thinned: u64,
+    pub outliers: u64,
+}
+
+impl Batcher {
+    pub fn new(mut memory: Memory, interval: Millis, random: u64) -> Batcher {
+        memory.catalog.set_limit(MAX_SERIES);
+        Batcher {
+            memory,
+            interval,
+            packer: Packer::new(random),
+            grouper: Grouper::default(),
+            fresh: Columns::default(),
+            kept: Columns::default(),
+            input: Columns::default(),
+            report: Report::default(),
+            taken: 0,
+            opened: None,
+            // Whatever is there at the start has waited long enough.
+            is_backlog: true,
+        }
+    }
+
+    /// How many more readings the open batch takes.
+    pub fn room(&self) -> usize {
+        FULL.saturating_sub(self.taken)
+    }
+
+    pub fn add(&mut self, rows: &Rows, now: Millis) {
+        if rows.is_empty() {
+            return;
+        }
+        let Memory { catalog, pipeline } = &mut self.memory;
+        let is_first = self.kept.is_empty();
+        let columns = if is_first { &mut self.kept } else { &mut self.fresh };
+        self.grouper.group(rows, columns);
+        // Readings that arrive together, though they were taken over more than an interval, were held up somewhere.
+        self.is_backlog |= rows.len() >= FULL
+            || columns.runs().any(|run| {
+                run.times[run.times.len() - 1].abs_diff(run.times[0]) >= self.interval.unsigned_abs()
+            });
+        if pipeline.plan().thins() {
+            columns.runs().for_each(|run| self.input.push(run));
+        }
+        pipeline.inspect(catalog, columns, &mut self.report);
+        pipeline.thin(columns);
+        if !is_first {
+            self.fresh.runs().for_each(|run| self.kept.push(run));
+        }
+        self.taken += rows.len();
+        self.opened.get_or_insert(now);
+    }
+
+    /// Adds an alert that no stage found.
+    pub fn raise(&mut self, alert: Alert) {
+        self.report.findings.alerts.push(alert);
+    }
+
+    pub fn plan(&self) -> &Plan {
+        self.memory.pipeline.plan()
+    }
+
+    /// Seal first: a spool record is replayed under one plan.
+    pub fn retune(&mut self, plan: Plan) {
+        self.memory.pipeline.retune(plan, &mut self.memory.catalog, &mut self.report);
+    }
+
+    /// When the open batch is old enough.
+    pub fn deadline(&self) -> Option<Millis> {
+        self.opened.map(|opened| opened + self.interval)
+    }
+
+    /// `caught_up` says that the sources have no more for now.
+    pub fn is_due(&mut self, now: Millis, caught_up: bool) -> bool {
+        let ends_backlog = caught_up && std::mem::take(&mut self.is_backlog);
+        let is_ripe = self.deadline().is_some_and(|deadline| ends_backlog || now >= deadline);
+        // While a backlog is being read, a full batch is only a moment away.
+        is_ripe || self.room() == 0 || (caught_up && !self.report.findings.alerts.is_empty())
+    }
+
+    /// `repeated` are alerts to send upstream again; they are not news.
+    pub fn seal(&mut self, mut repeated: Vec<Alert>) -> Sealed {
+        let Report { findings, outliers } = std::mem::take(&mut self.report);
+        repeated.extend_from_slice(&findings.alerts);
+        let upstream = Findings { alerts: repeated, outliers: findings.outliers.clone() };
+        let input = Packer::new(0).pack(&self.memory.catalog, &self.input, Findings::default());
+        let sealed = Sealed {
+            batches: self.packer.pack(&self.memory.catalog, &self.kept, upstream),
+            input: input.into_iter().map(|batch| batch.block).collect(),
+            findings,
+            read: self.taken as u64,
+            thinned: (self.taken - self.kept.len()) as u64,
+            outliers,
+        };
+        self.kept.clear();
+        self.input.clear();
+        (self.taken, self.opened) = (0, None);
+        sealed
+    }
+
+    /// Teaches the stages a block that is in the spool already.
+    pub fn replay(&mut self, block: &Block) -> anyhow::Result<()> {
+        let (Memory { catalog, pipeline }, columns) = (&mut self.memory, &mut self.kept);
+        let ids: Vec<_> = block
+            .unpack(columns)?
+            .into_iter()
+            .map(|series| catalog.intern(series))
+            .collect::<Result<_, _>>()?;
+        columns.renumber(|place| ids[place.index()]);
+        columns.flags.fill(Flags::empty());
+        pipeline.inspect(catalog, columns, &mut Report::default());
+        pipeline.thin(columns);
+        columns.clear();
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use wattmesh_protocol::{MINUTE, SECOND, Series, SeriesKind, to_bytes};
+
+    use super::*;
+
+    fn running() -> Batcher {
+        let mut batcher = Batcher::new(Memory::default(), MINUTE, 1);
+        assert!(!batcher.is_due(0, true));
+        batcher
+    }
+
+    fn add(batcher: &mut Batcher, seconds: std::ops::Range<i64>, value: f64, now: Millis) {
+        let series =
+            batcher.memory.catalog.intern(Series::new("flat", "power", "kW", SeriesKind::Gauge)).unwrap();
+        let mut rows = Rows::default();
+        seconds.for_each(|second| rows.push(series, second * SECOND, value, Flags::empty()));
+        batcher.add(&rows, now);
+    }
+
+    #[test]
+    fn live_readings_wait_for_the_interval() {
+        let mut batcher = running();
+        for second in 0..60 {
+            add(&mut batcher, second..second + 1, 1.0, second * SECOND);
+            assert!(!batcher.is_due(second * SECOND, true));
+        }
+        assert!(batcher.is_due(MINUTE, true));
+        assert_eq!(batcher.seal(Vec::new()).batches[0].readings, 60);
+        assert!(!batcher.is_due(9 * MINUTE, true));
+    }
+
+    #[test]
+    fn an_alert_or_the_end_of_a_backlog_goes_at_once() {
+        let mut batcher = running();
+        add(&mut batcher, 0..600, 1.0, 0);
+        assert!(!batcher.is_due(0, false) && batcher.is_due(0, true));
+        batcher.seal(Vec::new());
+        add(&mut batcher, 600..601, 1.0, 0);
+        assert!(!batcher.is_due(0, true));
+        add(&mut batcher, 601..602, 20.0, 0);
+        assert!(batcher.is_due(0, true));
+    }
+
+    #[test]
+    fn a_replay_leaves_the_stages_as_they_were_even_when_the_plan_thins() {
+        let plan: Plan = serde_json::from_str(r#"[{"kind": {"deadband": {"band": 1}}}]"#).unwrap();
+        let (mut first, mut second) = (running(), running());
+        first.retune(plan.clone());
+        second.retune(plan);
+        add(&mut first, 0..100, 1.0, 0);
+        add(&mut first, 100..200, 1.5, 0);
+        let sealed = first.seal(Vec::new());
+        assert!(sealed.thinned > 0);
+        sealed.input.iter().for_each(|block| second.replay(block).unwrap());
+        assert_eq!(to_bytes(&first.memory), to_bytes(&second.memory));
+    }
+}

@@ -1,0 +1,143 @@
+//! The actor that wakes the recorder: when a file changes, a pipe speaks, a batch is old or the spool has room.
+
+use std::time::Duration;
+
+use actix::prelude::*;
+use anyhow::Result;
+use futures_util::StreamExt;
+use inotify::Inotify;
+use log::warn;
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::{ReceiverStream, WatchStream};
+use wattmesh_node::clock;
+use wattmesh_node::daemon::{Ping, Stop, fail};
+use wattmesh_node::disk::Cursor;
+
+use crate::Config;
+use crate::pipe::{self, Chunk};
+use crate::recorder::Recorder;
+
+/// For file systems that announce no changes, such as NFS.
+const POLL: Duration = Duration::from_secs(1);
+
+pub struct Collector {
+    recorder: Recorder,
+    is_awake: bool,
+    alarm: Option<SpawnHandle>,
+}
+
+impl Collector {
+    pub fn new(recorder: Recorder) -> Collector {
+        Collector { recorder, is_awake: false, alarm: None }
+    }
+
+    /// Reads on the next turn of the event loop, so that a backlog never starves the mailbox.
+    fn wake(&mut self, ctx: &mut Context<Self>) {
+        if std::mem::replace(&mut self.is_awake, true) {
+            return;
+        }
+        ctx.spawn(tokio::task::yield_now().into_actor(self).map(|(), collector, ctx| {
+            collector.is_awake = false;
+            if collector.recorder.read_files().unwrap_or_else(|error| fail(error)) {
+                collector.wake(ctx);
+            }
+            collector.set_alarm(ctx);
+        }));
+    }
+
+    fn set_alarm(&mut self, ctx: &mut Context<Self>) {
+        let Some(deadline) = self.recorder.batcher.deadline() else { return };
+        let wait = Duration::from_millis((deadline - clock::steady()).max(0).unsigned_abs());
+        if wait < POLL && self.alarm.is_none() {
+            self.alarm = Some(ctx.run_later(wait, |collector, ctx| {
+                collector.alarm = None;
+                collector.wake(ctx);
+            }));
+        }
+    }
+
+    fn watch_files(&mut self, ctx: &mut Context<Self>) -> Result<()> {
+        let events = Inotify::init()?.into_event_stream([0; 1024])?;
+        self.recorder.sources.watches = Some(events.watches());
+        self.recorder.sources.watch_folders();
+        ctx.add_stream(events.map(|_| FileChanged));
+        Ok(())
+    }
+}
+
+impl Actor for Collector {
+    type Context = Context<Self>;
+
+    fn started(&mut self, ctx: &mut Context<Self>) {
+        self.watch_files(ctx)
+            .unwrap_or_else(|error| warn!("looking for changes once a second: inotify: {error}"));
+        let (chunks, from_pipes) = mpsc::channel(2);
+        for (number, path) in self.recorder.sources.pipe_paths().enumerate() {
+            pipe::spawn(number, path, chunks.clone());
+        }
+        ctx.add_stream(ReceiverStream::new(from_pipes));
+        ctx.add_stream(WatchStream::from_changes(self.recorder.spool.releases()));
+        ctx.run_interval(POLL, |collector, ctx| {
+            collector.recorder.sources.watch_folders();
+            collector.wake(ctx);
+        });
+        self.wake(ctx);
+    }
+}
+
+struct FileChanged;
+
+impl StreamHandler<FileChanged> for Collector {
+    fn handle(&mut self, _: FileChanged, ctx: &mut Context<Self>) {
+        self.wake(ctx);
+    }
+
+    fn finished(&mut self, _: &mut Context<Self>) {}
+}
+
+/// The uplink has released part of the spool.
+impl StreamHandler<Cursor> for Collector {
+    fn handle(&mut self, _: Cursor, ctx: &mut Context<Self>) {
+        if self.recorder.is_waiting {
+            self.wake(ctx);
+        }
+    }
+}
+
+impl StreamHandler<Chunk> for Collector {
+    fn handle(&mut self, chunk: Chunk, ctx: &mut Context<Self>) {
+        self.recorder.read_pipe(&chunk).unwrap_or_else(|error| fail(error));
+        self.set_alarm(ctx);
+    }
+
+    fn finished(&mut self, _: &mut Context<Self>) {}
+}
+
+#[derive(Message)]
+#[rtype(result = "()")]
+pub struct Reload(pub Config);
+
+impl Handler<Reload> for Collector {
+    type Result = ();
+
+    fn handle(&mut self, Reload(config): Reload, ctx: &mut Context<Self>) {
+        self.recorder.retune(&config).unwrap_or_else(|error| fail(error));
+        self.recorder.sources.files.set_sources(config.files());
+        self.wake(ctx);
+    }
+}
+
+impl Handler<Ping> for Collector {
+    type Result = ();
+
+    fn handle(&mut self, _: Ping, _: &mut Context<Self>) {}
+}
+
+impl Handler<Stop> for Collector {
+    type Result = Result<()>;
+
+    fn handle(&mut self, _: Stop, ctx: &mut Context<Self>) -> Result<()> {
+        ctx.terminate();
+        self.recorder.checkpoint()
+    }
+}

@@ -1,0 +1,143 @@
+//! `agent.toml`.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Result, bail, ensure};
+use bytesize::ByteSize;
+use serde::Deserialize;
+use wattmesh_analytics::Plan;
+use wattmesh_node::identity::{Identity, IdentityFiles, Role, check_name};
+use wattmesh_node::link::{self, Address};
+use wattmesh_node::mqtt::Mqtt;
+use wattmesh_protocol::{MINUTE, Period};
+
+use crate::follow::FileSource;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Config {
+    pub(crate) state_dir: PathBuf,
+    /// For an agent with no certificate to take its name from.
+    name: Option<String>,
+    #[serde(default)]
+    pub(crate) gateways: Vec<Address>,
+    #[serde(default = "link::offload_by_default")]
+    pub(crate) segmentation_offload: bool,
+    pub(crate) metrics: Option<SocketAddr>,
+    identity: Option<IdentityFiles>,
+    #[serde(default)]
+    pub(crate) batch: Batch,
+    #[serde(default)]
+    pub(crate) spool: Spool,
+    #[serde(default)]
+    source: Vec<Source>,
+    #[serde(default, rename = "stage")]
+    pub(crate) plan: Plan,
+    pub(crate) mqtt: Option<Mqtt>,
+}
+
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Batch {
+    pub interval: Period,
+}
+
+impl Default for Batch {
+    fn default() -> Self {
+        Batch { interval: Period(MINUTE) }
+    }
+}
+
+#[derive(PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Spool {
+    pub max_size: ByteSize,
+}
+
+impl Default for Spool {
+    fn default() -> Self {
+        Spool { max_size: ByteSize::gib(1) }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Source {
+    kind: SourceKind,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum SourceKind {
+    File(FileSource),
+    Pipe(FileSource),
+}
+
+impl Config {
+    pub(crate) fn stands_alone(&self) -> bool {
+        self.gateways.is_empty()
+    }
+
+    pub(crate) fn files(&self) -> Vec<FileSource> {
+        self.source
+            .iter()
+            .filter_map(
+                |source| if let SourceKind::File(file) = &source.kind { Some(file.clone()) } else { None },
+            )
+            .collect()
+    }
+
+    pub(crate) fn pipes(&self) -> Vec<FileSource> {
+        self.source
+            .iter()
+            .filter_map(
+                |source| if let SourceKind::Pipe(pipe) = &source.kind { Some(pipe.clone()) } else { None },
+            )
+            .collect()
+    }
+
+    pub(crate) fn identify(&self) -> Result<(Arc<str>, Option<Identity>)> {
+        match (&self.identity, &self.name) {
+            (Some(_), Some(_)) => {
+                bail!("remove `name`: an agent with an [identity] has the name in its certificate")
+            }
+            (Some(files), None) => {
+                files.load(Role::Agent).map(|identity| (identity.name.clone(), Some(identity)))
+            }
+            (None, _) if !self.stands_alone() => bail!("an agent with `gateways` needs an [identity]"),
+            (None, name) => {
+                let name = name.as_deref().unwrap_or("agent");
+                check_name(name).map(|()| (name.into(), None))
+            }
+        }
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        self.identify()?;
+        ensure!(self.spool.max_size >= ByteSize::kb(64), "the spool's `max_size` must be at least 64 KB");
+        let publishes = self.mqtt.as_ref().is_some_and(|mqtt| mqtt.alerts != Some(false));
+        ensure!(
+            publishes || !self.stands_alone(),
+            "alerts have nowhere to go: set `gateways`, or add [mqtt]"
+        );
+        self.mqtt.as_ref().map_or(Ok(()), Mqtt::check)
+    }
+
+    /// The settings that differ in `new` and that a reload cannot apply.
+    pub(crate) fn fixed_changes(&self, new: &Config) -> Vec<&'static str> {
+        let changes = [
+            ("`state_dir`", self.state_dir != new.state_dir),
+            ("`name`", self.name != new.name),
+            ("`gateways`", self.gateways != new.gateways),
+            ("`segmentation_offload`", self.segmentation_offload != new.segmentation_offload),
+            ("`metrics`", self.metrics != new.metrics),
+            ("[identity]", self.identity != new.identity),
+            ("[spool]", self.spool != new.spool),
+            ("[mqtt]", self.mqtt != new.mqtt),
+            ("a pipe", self.pipes() != new.pipes()),
+        ];
+        changes.into_iter().filter_map(|(setting, changed)| changed.then_some(setting)).collect()
+    }
+}

@@ -1,0 +1,3 @@
+fn main() -> std::process::ExitCode {
+    wattmesh_node::daemon::main::<wattmesh_agent::Agent>()
+}

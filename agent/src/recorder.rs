@@ -1,0 +1,257 @@
+//! From sources to the spool and the outbox, in the order that a crash at any point allows.
+
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use log::{info, warn};
+use wattmesh_node::clock;
+use wattmesh_node::disk::Consumer;
+use wattmesh_node::metrics::{Counter, Gauge, Metrics};
+use wattmesh_node::outbox::Outbox;
+use wattmesh_protocol::{Alert, AlertKind, Findings, HOUR, Pace, Rate, Rows, Scope, Severity};
+
+use crate::Config;
+use crate::batcher::{Batcher, Sealed};
+use crate::follow::Follower;
+use crate::pipe::Chunk;
+use crate::sources::Sources;
+use crate::spool::{Record, Spool};
+
+/// Beside a live source, files stop at this share of the cap, so that they never push its readings out.
+const SHARE_FOR_FILES: f64 = 0.75;
+
+pub struct Recorder {
+    name: Arc<str>,
+    stands_alone: bool,
+    pub sources: Sources,
+    pub batcher: Batcher,
+    pub spool: Spool,
+    outbox: Outbox,
+    rows: Rows,
+    has_live_readings: bool,
+    /// Files have more, and the spool has no room for it.
+    pub is_waiting: bool,
+    full_notes: Pace,
+    tally: Tally,
+}
+
+struct Tally {
+    read: Counter,
+    outliers: Counter,
+    thinned: Counter,
+    unsent: Counter,
+    shed: Counter,
+    quiet_outliers: Counter,
+    backlog: Gauge,
+    spool_bytes: Gauge,
+}
+
+impl Tally {
+    fn new(metrics: &Metrics) -> Tally {
+        Tally {
+            read: metrics.add("readings_read", "Readings taken from the sources"),
+            outliers: metrics.add("outliers", "Readings flagged as outliers"),
+            thinned: metrics.dropped("readings", "thinned"),
+            unsent: metrics.dropped("readings", "no_gateway"),
+            shed: metrics.dropped("readings", "spool_full"),
+            quiet_outliers: metrics.dropped("outlier_messages", "series_rate"),
+            backlog: metrics.add("spool_readings", "Readings that wait for an acknowledgement"),
+            spool_bytes: metrics.add("spool_bytes", "The size of the spool"),
+        }
+    }
+}
+
+impl Recorder {
+    pub fn open(
+        config: &Config,
+        name: Arc<str>,
+        mut outbox: Outbox,
+        metrics: &Metrics,
+    ) -> Result<(Recorder, Consumer)> {
+        let (mut spool, consumer, memory, mut bookmarks) =
+            Spool::open(&config.state_dir, config.spool.max_size.as_u64())?;
+        ensure!(
+            !config.stands_alone() || spool.backlog() == 0,
+            "{} readings in {} still wait for a gateway; set `gateways` again, or delete that folder",
+            spool.backlog(),
+            config.state_dir.join("spool").display(),
+        );
+        let mut batcher = Batcher::new(memory, config.batch.interval.0, wattmesh_node::random());
+        spool.replay(|record, end| {
+            let blocks: Vec<_> =
+                record.batches.iter().map(|batch| &batch.block).filter(|_| record.input.is_empty()).collect();
+            blocks.into_iter().chain(&record.input).try_for_each(|block| batcher.replay(block))?;
+            bookmarks = record.bookmarks.unwrap_or(std::mem::take(&mut bookmarks));
+            bookmarks.apply(record.moves);
+            let mut findings = Findings::default();
+            record.batches.into_iter().for_each(|batch| findings.append(batch.findings));
+            if outbox.has(end) { Ok(()) } else { outbox.post(end, findings) }
+        })?;
+        outbox.dispatch()?;
+
+        let mut recorder = Recorder {
+            name,
+            stands_alone: config.stands_alone(),
+            sources: Sources::new(Follower::new(config.files(), bookmarks), config.pipes(), metrics),
+            batcher,
+            spool,
+            outbox,
+            rows: Rows::default(),
+            has_live_readings: false,
+            is_waiting: false,
+            full_notes: Pace::default(),
+            tally: Tally::new(metrics),
+        };
+        recorder.retune(config)?;
+        Ok((recorder, consumer))
+    }
+
+    pub fn retune(&mut self, config: &Config) -> Result<()> {
+        self.batcher.interval = config.batch.interval.0;
+        if *self.batcher.plan() == config.plan {
+            return Ok(());
+        }
+        self.seal()?;
+        self.batcher.retune(config.plan.clone());
+        self.checkpoint()
+    }
+
+    /// Reads at most one batch from the files, and says whether to come back at once.
+    pub fn read_files(&mut self) -> Result<bool> {
+        self.tidy()?;
+        let share = if self.sources.pipe_paths().len() == 0 { 1.0 } else { SHARE_FOR_FILES };
+        let is_full = self.spool.is_over(share) && self.spool.backlog() > 0;
+        if is_full
+            && !self.is_waiting
+            && self.full_notes.allows(Rate { every: HOUR, burst: 1 }, clock::steady())
+        {
+            info!("the spool is full; files wait until the aggregator catches up");
+        }
+        self.is_waiting = is_full;
+        let room = self.batcher.room();
+        let more =
+            !is_full && self.sources.read_files(&mut self.batcher.memory.catalog, &mut self.rows, room);
+        self.take_rows(more)?;
+        Ok(more)
+    }
+
+    pub fn read_pipe(&mut self, chunk: &Chunk) -> Result<()> {
+        self.sources.push(chunk);
+        loop {
+            let room = self.batcher.room();
+            let more = self.sources.read_pipe(chunk, &mut self.batcher.memory.catalog, &mut self.rows, room);
+            self.has_live_readings |= !self.rows.is_empty();
+            self.take_rows(more)?;
+            if !more {
+                return Ok(());
+            }
+        }
+    }
+
+    fn take_rows(&mut self, more: bool) -> Result<()> {
+        let now = clock::steady();
+        self.batcher.add(&self.rows, now);
+        self.rows.clear();
+        if self.batcher.is_due(now, !more) {
+            self.seal()?;
+            self.tidy()?;
+            if std::mem::take(&mut self.has_live_readings) {
+                self.shed()?;
+            }
+        }
+        Ok(())
+    }
+
+    fn seal(&mut self) -> Result<()> {
+        self.seal_with(Vec::new())
+    }
+
+    fn seal_with(&mut self, repeated: Vec<Alert>) -> Result<()> {
+        let Sealed { batches, input, findings, read, thinned, outliers } = self.batcher.seal(repeated);
+        let record = Record { batches, input, moves: self.sources.files.take_moves(), bookmarks: None };
+        if record.batches.is_empty() && record.input.is_empty() && record.moves.is_empty() {
+            return Ok(());
+        }
+        let (owed, unsent) = if self.stands_alone { (0, read - thinned) } else { (read - thinned, 0) };
+        let end = self.spool.commit(record, owed as u32)?;
+        self.tally.read.inc_by(read);
+        self.tally.thinned.inc_by(thinned);
+        self.tally.unsent.inc_by(unsent);
+        self.tally.outliers.inc_by(outliers);
+        self.tally.quiet_outliers.inc_by(outliers - findings.outliers.len() as u64);
+        if self.stands_alone {
+            findings
+                .alerts
+                .iter()
+                .filter(|alert| alert.is_firing())
+                .for_each(|alert| info!("alert: {}", alert.message));
+        }
+        self.outbox.post(end, findings)?;
+        self.outbox.dispatch()
+    }
+
+    pub fn checkpoint(&mut self) -> Result<()> {
+        self.seal()?;
+        self.outbox.sync()?;
+        self.spool.checkpoint(&self.batcher.memory, self.sources.files.bookmarks())
+    }
+
+    /// Frees what is acknowledged.
+    fn tidy(&mut self) -> Result<()> {
+        if self.stands_alone {
+            self.spool.give_up(self.spool.end());
+        }
+        if let Some(alert) =
+            self.overflow_alert().filter(|_| !self.spool.is_over(0.5) || self.spool.backlog() == 0)
+        {
+            self.batcher.raise(alert.resolved(clock::wall()));
+            self.seal()?;
+        }
+        if self.spool.wants_checkpoint() {
+            self.checkpoint()?;
+        }
+        self.spool.free_space()?;
+        self.tally.backlog.set(self.spool.backlog() as i64);
+        self.tally.spool_bytes.set(self.spool.bytes() as i64);
+        Ok(())
+    }
+
+    /// A live source cannot wait, so the oldest readings make room for it.
+    fn shed(&mut self) -> Result<()> {
+        let (end, mut lost) = (self.spool.end(), 0);
+        while self.spool.is_over(1.0)
+            && let Some((rest, rescued)) = self.spool.oldest_segment()?.filter(|(rest, _)| *rest < end)
+        {
+            if self.overflow_alert().is_none() {
+                self.batcher.raise(self.new_overflow_alert());
+            }
+            self.seal_with(rescued)?;
+            if !self.spool.is_checkpointed(rest) {
+                self.checkpoint()?;
+            }
+            lost += self.spool.give_up(rest);
+            self.spool.free_space()?;
+        }
+        if lost > 0 {
+            self.tally.shed.inc_by(lost);
+            warn!("the spool is full: dropped its {lost} oldest readings");
+        }
+        Ok(())
+    }
+
+    fn overflow_alert(&self) -> Option<Alert> {
+        self.spool.firing().find(|alert| alert.kind == AlertKind::SpoolFull).cloned()
+    }
+
+    fn new_overflow_alert(&self) -> Alert {
+        let message = format!(
+            "agent {} cannot deliver and its spool is full; it is dropping its oldest readings",
+            self.name
+        );
+        let scope = Scope::Many { subject: self.name.clone(), meters: Vec::new() };
+        Alert {
+            severity: Severity::Critical,
+            ..Alert::warning(AlertKind::SpoolFull, scope, "spool", clock::wall(), message)
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! The actor that keeps a connection to a gateway, and the spool flowing over it.
+
+mod session;
+mod site_alerts;
+
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use actix::prelude::*;
+use anyhow::Result;
+use tokio::sync::watch;
+use wattmesh_node::daemon::{Ping, Stop};
+use wattmesh_node::disk::Consumer;
+use wattmesh_node::link::{self, Address, Connection, Dialer, Rota};
+use wattmesh_node::metrics::Metrics;
+use wattmesh_node::outbox::Pickup;
+
+use self::session::Courier;
+
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+/// How long a stop waits for the last acknowledgements. The spool keeps whatever misses it.
+const LAST_CALL: Duration = Duration::from_secs(2);
+
+pub struct Uplink {
+    dialer: Dialer,
+    rota: Rota,
+    courier: Rc<Courier>,
+    /// Kept until the next one is made: a gateway with no uplink of its own still takes site alerts.
+    connection: watch::Sender<Option<Connection>>,
+    connected_to: Option<Address>,
+}
+
+impl Uplink {
+    pub fn new(
+        dialer: Dialer,
+        gateways: Vec<Address>,
+        spool: Consumer,
+        alerts: Option<Pickup>,
+        metrics: &Metrics,
+    ) -> Self {
+        let connection = watch::Sender::new(None);
+        if let Some(pickup) = alerts {
+            actix::spawn(site_alerts::forward(pickup, connection.subscribe()));
+        }
+        let (rota, courier) =
+            (Rota::new("gateway", gateways, LONGEST_PAUSE), Rc::new(Courier::new(spool, metrics)));
+        Uplink { dialer, rota, courier, connection, connected_to: None }
+    }
+
+    fn dial(&mut self, ctx: &mut Context<Self>) {
+        let (dialer, address, started) = (self.dialer.clone(), self.rota.current().clone(), Instant::now());
+        let held = self.connection.borrow().clone();
+        let held =
+            held.filter(|held| held.close_reason().is_none() && self.connected_to.as_ref() == Some(&address));
+        let connecting =
+            async move { if let Some(held) = held { Ok(held) } else { dialer.connect(&address).await } };
+        ctx.spawn(connecting.into_actor(self).map(move |connected, uplink, ctx| match connected {
+            Ok(connection) => uplink.deliver(connection, started, ctx),
+            Err(error) => uplink.retry(&error, started, ctx),
+        }));
+    }
+
+    fn deliver(&mut self, connection: Connection, started: Instant, ctx: &mut Context<Self>) {
+        let address = self.rota.current().clone();
+        self.connected_to = Some(address.clone());
+        if self.connection.borrow().as_ref().is_none_or(|held| held.stable_id() != connection.stable_id()) {
+            self.hang_up(Some(connection.clone()), "failing over");
+        }
+        let (courier, may_go_elsewhere) = (self.courier.clone(), self.rota.has_others());
+        let session = async move { courier.run(&connection, &address, may_go_elsewhere).await };
+        ctx.spawn(session.into_actor(self).map(move |ended, uplink, ctx| {
+            if ended.made_progress {
+                uplink.rota.worked();
+            }
+            uplink.retry(&ended.cause, started, ctx);
+        }));
+    }
+
+    fn retry(&mut self, error: &anyhow::Error, started: Instant, ctx: &mut Context<Self>) {
+        ctx.run_later(self.rota.failed(error, started.elapsed()), Self::dial);
+    }
+
+    fn hang_up(&mut self, next: Option<Connection>, reason: &str) {
+        if let Some(previous) = self.connection.send_replace(next) {
+            link::close(&previous, reason);
+        }
+    }
+}
+
+impl Actor for Uplink {
+    type Context = Context<Self>;
+
+    fn started(&mut self, ctx: &mut Context<Self>) {
+        self.dial(ctx);
+    }
+}
+
+impl Handler<Ping> for Uplink {
+    type Result = ();
+
+    fn handle(&mut self, _: Ping, _: &mut Context<Self>) {}
+}
+
+impl Handler<Stop> for Uplink {
+    type Result = ResponseActFuture<Self, Result<()>>;
+
+    fn handle(&mut self, _: Stop, _: &mut Context<Self>) -> Self::Result {
+        let courier = self.courier.clone();
+        let last_call = async move { tokio::time::timeout(LAST_CALL, courier.settle()).await };
+        Box::pin(last_call.into_actor(self).map(|_, uplink, ctx| {
+            uplink.hang_up(None, "stopping");
+            ctx.terminate();
+            uplink.courier.save()
+        }))
+    }
+}

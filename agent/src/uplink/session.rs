@@ -1,0 +1,172 @@
+//! One session: the spool from its oldest unacknowledged record, over one channel.
+
+use std::cell::{Cell, RefCell};
+use std::convert::Infallible;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail, ensure};
+use log::{info, warn};
+use tokio::sync::Notify;
+use tokio::time::{sleep, timeout};
+use wattmesh_node::clock;
+use wattmesh_node::daemon::fail;
+use wattmesh_node::disk::{Consumer, Cursor};
+use wattmesh_node::link::{self, Address, Channel, Connection, Inlet, Outlet};
+use wattmesh_node::metrics::{Counter, Gauge, Metrics};
+use wattmesh_protocol::Batch;
+use wattmesh_protocol::delivery::{Catalogs, Release, Sender};
+use wattmesh_protocol::frame::{Frame, FrameError, MAX_PAYLOAD};
+
+/// How long a gateway may be silent while it owes an answer. An idle link is given far longer.
+const SILENCE: Duration = Duration::from_secs(10);
+/// How much a crash may have sent again. Saving the place after each batch would wear a card.
+const RESEND_BYTES: u64 = 64 << 10;
+
+pub struct Courier {
+    spool: RefCell<Consumer>,
+    sender: RefCell<Sender<Cursor>>,
+    has_room: Notify,
+    made_progress: Cell<bool>,
+    up: Gauge,
+    acknowledged: Counter,
+    refused: Counter,
+    damaged: Counter,
+    oversized: Counter,
+}
+
+pub struct Ended {
+    pub cause: anyhow::Error,
+    pub made_progress: bool,
+}
+
+impl Courier {
+    pub fn new(spool: Consumer, metrics: &Metrics) -> Courier {
+        Courier {
+            spool: RefCell::new(spool),
+            sender: RefCell::default(),
+            has_room: Notify::new(),
+            made_progress: Cell::new(false),
+            up: metrics.add("uplink_connected", "1 while a session reaches the aggregator"),
+            acknowledged: metrics.add("readings_acknowledged", "Readings that the aggregator has stored"),
+            refused: metrics.dropped("readings", "refused"),
+            damaged: metrics.dropped("readings", "damaged"),
+            oversized: metrics.dropped("readings", "oversized"),
+        }
+    }
+
+    pub async fn run(&self, connection: &Connection, address: &Address, may_go_elsewhere: bool) -> Ended {
+        self.sender.take();
+        self.spool.borrow_mut().rewind();
+        let session = async {
+            let Channel { mut outlet, mut inlet } = open(connection, may_go_elsewhere).await?;
+            info!("delivering through the gateway at {address}");
+            self.up.set(1);
+            tokio::select! {
+                ended = self.send(&mut outlet) => ended,
+                ended = self.receive(&mut inlet) => ended,
+                ended = self.watch(connection) => ended,
+            }
+        };
+        let Err(cause) = session.await;
+        self.up.set(0);
+        let cause = connection.close_reason().filter(|_| !cause.is::<Silent>()).map_or(cause, Into::into);
+        Ended { cause, made_progress: self.made_progress.take() }
+    }
+
+    async fn send(&self, outlet: &mut Outlet) -> Result<Infallible> {
+        let (mut catalogs, mut offers) = (Catalogs::default(), self.spool.borrow().offers());
+        loop {
+            while !self.sender.borrow().has_room() {
+                self.has_room.notified().await;
+            }
+            let next = self.spool.borrow_mut().try_next::<Vec<Batch>>().unwrap_or_else(|error| fail(error));
+            let Some(entry) = next else {
+                offers.wait().await;
+                continue;
+            };
+            let mut batches = entry.record.unwrap_or_default();
+            if entry.end.offset - entry.start.offset > (MAX_PAYLOAD - 4096) as u64 {
+                self.oversized.inc_by(batches.drain(..).map(|batch| u64::from(batch.readings)).sum());
+            }
+            let mut parcels = self.sender.borrow_mut().send(entry.end, batches, clock::steady());
+            if parcels.is_empty() {
+                self.release();
+                continue;
+            }
+            parcels.iter_mut().for_each(|parcel| catalogs.shorten(&mut parcel.batch));
+            outlet.send(&Frame::Parcels(parcels)).await?;
+        }
+    }
+
+    async fn receive(&self, inlet: &mut Inlet) -> Result<Infallible> {
+        loop {
+            let Frame::Receipts(receipts) = inlet.receive().await? else { bail!(FrameError::OutOfTurn) };
+            let now = clock::steady();
+            receipts.into_iter().for_each(|receipt| self.sender.borrow_mut().receive(receipt, now));
+            self.release();
+            ensure!(!self.sender.borrow().is_broken(now), "the aggregator asked for batches again");
+        }
+    }
+
+    fn release(&self) {
+        let mut spool = self.spool.borrow_mut();
+        while let Some(Release { end, stored, refused }) = self.sender.borrow_mut().release() {
+            let mut answered = stored;
+            for (readings, reason) in refused {
+                warn!("the aggregator refused {readings} readings: {reason}");
+                self.refused.inc_by(readings.into());
+                answered += u64::from(readings);
+            }
+            self.acknowledged.inc_by(stored);
+            self.damaged.inc_by(spool.release(end).saturating_sub(answered));
+            self.made_progress.set(true);
+            self.has_room.notify_one();
+        }
+        spool.save(RESEND_BYTES).unwrap_or_else(|error| fail(error));
+    }
+
+    async fn watch(&self, connection: &Connection) -> Result<Infallible> {
+        let (mut heard, mut since) = (0, Instant::now());
+        loop {
+            sleep(Duration::from_secs(1)).await;
+            let (sender, datagrams) = (self.sender.borrow(), connection.stats().udp_rx.datagrams);
+            if sender.is_idle() || datagrams != heard {
+                (heard, since) = (datagrams, Instant::now());
+            }
+            if since.elapsed() >= SILENCE {
+                link::close(connection, "silent");
+                bail!(Silent);
+            }
+            ensure!(!sender.is_broken(clock::steady()), "the aggregator does not acknowledge");
+        }
+    }
+
+    /// Returns once all is acknowledged, or at once with no session to wait for.
+    pub async fn settle(&self) {
+        while self.up.get() == 1 && !self.spool.borrow().is_drained() {
+            sleep(Duration::from_millis(5)).await;
+        }
+    }
+
+    pub fn save(&self) -> Result<()> {
+        self.spool.borrow_mut().save(0)
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("it has fallen silent")]
+struct Silent;
+
+/// A gateway holds the channel until its own uplink is there. Asking again now and then shows whether it still lives.
+async fn open(connection: &Connection, may_go_elsewhere: bool) -> Result<Channel> {
+    loop {
+        let ready = async {
+            let mut channel = Channel::open(connection, &Frame::Open).await?;
+            channel.inlet.expect(&Frame::Ready).await.map(|()| channel)
+        };
+        match timeout(SILENCE, ready).await {
+            Ok(channel) => return channel,
+            Err(_) => ensure!(!may_go_elsewhere, "it does not reach an aggregator"),
+        }
+    }
+}

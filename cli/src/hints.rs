@@ -1,0 +1,53 @@
+//! The flags that say what a file does not say about itself. Each is also a key of `[[source]]`.
+
+use anyhow::{Result, anyhow};
+use serde::Serialize;
+use wattmesh_formats::Hints;
+
+#[derive(Clone, Default, Serialize, clap::Args)]
+#[command(next_help_heading = "What the files do not say")]
+pub struct HintFlags {
+    /// The zone of times that state none, such as America/New_York [default: UTC]
+    #[arg(long, value_name = "ZONE", allow_hyphen_values = true)]
+    timezone: Option<String>,
+    /// The meter, where no column names it [default: the file's stem]
+    #[arg(long, value_name = "NAME")]
+    meter: Option<String>,
+    /// The channel of the only value column
+    #[arg(long, value_name = "NAME")]
+    channel: Option<String>,
+    /// The unit, where the header has none
+    #[arg(long)]
+    unit: Option<String>,
+    /// Whether a value is a level, a running total, or the use in one interval
+    #[arg(long, value_name = "KIND", value_parser = ["gauge", "counter", "amount"])]
+    series_kind: Option<String>,
+    /// Whether the day or the month comes first: dmy or mdy
+    #[arg(long, value_name = "ORDER")]
+    date_order: Option<String>,
+    /// The decimal mark: point or comma
+    #[arg(long, value_name = "MARK")]
+    decimal: Option<String>,
+    /// The column with the time, by name or by number from 1
+    #[arg(long, value_name = "COLUMN")]
+    time_column: Option<String>,
+    /// The one column to read values from
+    #[arg(long, value_name = "COLUMN")]
+    value_column: Option<String>,
+    /// The column with the meter's name
+    #[arg(long, value_name = "COLUMN")]
+    meter_column: Option<String>,
+}
+
+impl HintFlags {
+    /// The flags that were given, as TOML keys and values.
+    pub fn table(&self) -> Result<toml::Table> {
+        Ok(toml::Table::try_from(self)?)
+    }
+
+    pub fn parse(&self) -> Result<Hints> {
+        self.table()?
+            .try_into()
+            .map_err(|error| anyhow!("{}", error.to_string().trim_end().replace('\n', " ")))
+    }
+}

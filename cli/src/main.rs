@@ -1,0 +1,83 @@
+//! The `wattmesh` command. It may depend on every other crate; nothing depends on it.
+
+mod alerts;
+mod client;
+mod demo;
+mod hints;
+mod input;
+mod query;
+mod read;
+mod settings;
+mod setup;
+mod status;
+
+use std::io;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+use wattmesh_node::daemon;
+
+use self::client::Client;
+use self::settings::Settings;
+
+/// Alerts for electricity meters, with no reading lost on the way.
+#[derive(Parser)]
+#[command(name = "wattmesh", version)]
+struct Arguments {
+    /// The cli.toml that `wattmesh init` wrote, for the commands that talk to a mesh
+    #[arg(
+        long,
+        global = true,
+        value_name = "FILE",
+        env = "WATTMESH_CONFIG",
+        default_value = "/etc/wattmesh/cli.toml"
+    )]
+    config: PathBuf,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a whole mesh and a broker here, on simulated meters or on your files, and print its alerts
+    Demo(demo::Demo),
+    /// Print the readings in files as CSV, as an agent would understand them
+    Read(read::Read),
+    /// Write a certificate authority and working settings for one machine
+    Init(setup::Init),
+    /// Write a certificate and settings for one more agent or gateway
+    Enrol(setup::Enrol),
+    /// Show what the aggregator has stored, and who is connected
+    Status(status::Status),
+    /// Print stored readings as CSV
+    Query(query::Query),
+    /// List alerts, oldest first
+    Alerts(alerts::Alerts),
+}
+
+fn run(Arguments { config, command }: Arguments) -> Result<()> {
+    let client = || Client::new(&Settings::load(&config)?);
+    match command {
+        Command::Demo(demo) => demo.run(),
+        Command::Read(read) => read.run(),
+        Command::Init(init) => init.run(),
+        Command::Enrol(enrol) => enrol.run(&Settings::load(&config)?),
+        Command::Status(status) => status.run(&client()?),
+        Command::Query(query) => query.run(&client()?),
+        Command::Alerts(alerts) => alerts.run(&client()?),
+    }
+}
+
+fn main() {
+    daemon::prepare_process("warn");
+    match run(Arguments::parse()) {
+        // As in `wattmesh read FILE | head`.
+        Err(error)
+            if error
+                .downcast_ref()
+                .is_some_and(|error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe) => {}
+        Err(error) => daemon::fail(error),
+        Ok(()) => {}
+    }
+}

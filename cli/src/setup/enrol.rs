@@ -1,0 +1,55 @@
+//! `wattmesh enrol`.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail};
+use toml_edit::value;
+use wattmesh_node::identity::{Role, check_name};
+use wattmesh_node::link::Address;
+
+use super::authority::Authority;
+use super::folder::Folder;
+use super::{example, list};
+use crate::settings::Settings;
+
+#[derive(clap::Args)]
+pub struct Enrol {
+    /// The node's name: lower-case letters, digits and hyphens
+    name: String,
+    /// agent or gateway
+    #[arg(long, value_enum, default_value_t = Role::Agent, hide_possible_values = true)]
+    role: Role,
+    /// The gateway that an agent connects to, or the aggregator of a gateway; may be repeated
+    #[arg(long, value_name = "HOST:PORT", required = true, value_parser = |text: &str| Address::try_from(text.to_string()))]
+    upstream: Vec<Address>,
+    /// The folder to write, which you then copy to the node [default: NAME]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+}
+
+impl Enrol {
+    pub fn run(self, cli: &Settings) -> Result<()> {
+        let Enrol { name, role, upstream, out } = self;
+        check_name(&name)?;
+        let (mut settings, upstream) = (example(role), list(upstream.iter().map(Address::to_string)));
+        settings.remove("metrics");
+        match role {
+            Role::Agent => settings["gateways"] = upstream,
+            Role::Gateway => {
+                (settings["aggregators"], settings["listen"]) = (upstream, value("0.0.0.0:7400"))
+            }
+            Role::Aggregator => bail!("a mesh has one aggregator, which `wattmesh init` sets up"),
+        }
+        let authority = Authority::load(cli.authority.as_ref().context("the settings have no [authority]")?)?;
+        let (mut folder, out) = (Folder::default(), out.unwrap_or_else(|| name.clone().into()));
+        authority.add_certificate(&mut folder);
+        authority.issue(role, &name, &mut folder)?;
+        folder.add_public(&format!("{role}.toml"), settings.to_string());
+        folder.write(&out)?;
+        println!(
+            "Wrote {0}. Move it to the node, and there run:\n\n  wattmesh-{role} --config {0}/{role}.toml",
+            out.display()
+        );
+        Ok(())
+    }
+}
