@@ -42,8 +42,9 @@ impl Demo {
     }
 
     async fn run_in(self, dir: &Path) -> Result<()> {
-        let (mut interrupt, mut terminate) =
-            (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        let mut interrupt = signal(SignalKind::interrupt())?;
+        let mut terminate = signal(SignalKind::terminate())?;
+        let mut hang_up = signal(SignalKind::hangup())?;
         let Demo { files: mut follow, hints } = self;
         let mut simulation = None;
         if follow.is_empty() {
@@ -79,6 +80,7 @@ impl Demo {
             Some(ended) = async { Some(simulation?.run().await) } => ended,
             _ = interrupt.recv() => Ok(()),
             _ = terminate.recv() => Ok(()),
+            _ = hang_up.recv() => Ok(()),
         };
         agent.stop().await?;
         gateway.stop().await?;
