@@ -1,0 +1,44 @@
+//! Where things are. It is all found at run time, since one target folder may serve many checkouts.
+
+use std::env;
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::Command;
+
+/// Cargo runs a test in the folder of its package.
+pub fn checkout() -> PathBuf {
+    env::current_dir().unwrap().parent().unwrap().into()
+}
+
+/// One of this workspace's programs, with no settings from the environment.
+pub fn program(name: &str) -> Command {
+    let path = env::current_exe().unwrap().ancestors().nth(2).unwrap().join(name);
+    assert!(path.exists(), "{} is not built; use `cargo test --workspace`", path.display());
+    let mut command = Command::new(path);
+    for variable in ["WATTMESH_CONFIG", "WATTMESH_LOG", "NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC"] {
+        command.env_remove(variable);
+    }
+    command
+}
+
+/// Someone else's program, or `None` if the test must be skipped.
+pub fn installed(name: &str) -> Option<Command> {
+    let path = env::var_os("PATH").unwrap_or_default();
+    let folders = env::split_paths(&path).chain(["/usr/sbin".into(), "/usr/local/sbin".into()]);
+    or_skip(name, folders.map(|folder| folder.join(name)).find(|path| path.is_file()).map(Command::new))
+}
+
+/// Real readings, which are kept beside the checkout, or `None` if the test must be skipped.
+pub fn shared_data(name: &str) -> Option<PathBuf> {
+    let path = checkout().join("../shared/data").join(name);
+    or_skip(&path.display().to_string(), path.canonicalize().ok())
+}
+
+fn or_skip<T>(what: &str, found: Option<T>) -> Option<T> {
+    if found.is_none() {
+        assert!(env::var("CI").as_deref() != Ok("true"), "{what} is missing");
+        // The harness would hide what `eprintln!` says in a test that passes.
+        writeln!(io::stderr(), "skipped: {what} is missing").unwrap();
+    }
+    found
+}

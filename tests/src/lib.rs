@@ -1,0 +1,28 @@
+//! A rig for tests with real processes: the wattmesh programs and Mosquitto, on loopback.
+//!
+//! It knows the programs only as a user does. Run it with `cargo test --workspace`, which builds them.
+//! Wait for a condition with [`until`], never for a length of time. Each process is killed when it is
+//! dropped, and a test that fails shows what they all logged.
+
+mod broker;
+mod checkout;
+mod mesh;
+mod meters;
+mod node;
+mod ports;
+mod process;
+mod readings;
+pub mod settings;
+mod subscriber;
+mod wait;
+
+pub use broker::Broker;
+pub use checkout::{checkout, installed, program, shared_data};
+pub use mesh::Mesh;
+pub use meters::Meters;
+pub use node::{Node, http_get};
+pub use ports::Ports;
+pub use process::{Process, Signal, fails, succeeds};
+pub use readings::{Reading, assert_same, readings};
+pub use subscriber::{Message, Subscriber};
+pub use wait::{PATIENCE, until, until_equal};
