@@ -19,6 +19,8 @@ use crate::spool::{Record, Spool};
 
 /// Beside a live source, files stop at this share of the cap, so that they never push its readings out.
 const SHARE_FOR_FILES: f64 = 0.75;
+/// The most alerts that outlive the segment that they were in.
+const RESCUED_ALERTS: usize = 256;
 
 pub struct Recorder {
     name: Arc<str>,
@@ -41,6 +43,7 @@ struct Tally {
     thinned: Counter,
     unsent: Counter,
     shed: Counter,
+    shed_alerts: Counter,
     quiet_outliers: Counter,
     backlog: Gauge,
     spool_bytes: Gauge,
@@ -54,6 +57,7 @@ impl Tally {
             thinned: metrics.dropped("readings", "thinned"),
             unsent: metrics.dropped("readings", "no_gateway"),
             shed: metrics.dropped("readings", "spool_full"),
+            shed_alerts: metrics.dropped("alerts", "spool_full"),
             quiet_outliers: metrics.dropped("outlier_messages", "series_rate"),
             backlog: metrics.add("spool_readings", "Readings that wait for an acknowledgement"),
             spool_bytes: metrics.add("spool_bytes", "The size of the spool"),
@@ -220,12 +224,14 @@ impl Recorder {
     fn shed(&mut self) -> Result<()> {
         let (end, mut lost) = (self.spool.end(), 0);
         while self.spool.is_over(1.0)
-            && let Some((rest, rescued)) = self.spool.oldest_segment()?.filter(|(rest, _)| *rest < end)
+            && let Some((rest, mut rescued)) = self.spool.oldest_segment()?.filter(|(rest, _)| *rest < end)
         {
             if self.overflow_alert().is_none() {
                 self.batcher.raise(self.new_overflow_alert());
             }
-            self.seal_with(rescued)?;
+            let excess = rescued.len().saturating_sub(RESCUED_ALERTS);
+            self.seal_with(rescued.split_off(excess))?;
+            self.tally.shed_alerts.inc_by(excess as u64);
             if !self.spool.is_checkpointed(rest) {
                 self.checkpoint()?;
             }

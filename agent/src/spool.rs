@@ -19,8 +19,6 @@ use crate::follow::{Bookmarks, Moves};
 const VERSION: u8 = 1;
 /// Also the least that is spooled between two checkpoints, which spares a card.
 const SEGMENT_BYTES: u64 = 4 << 20;
-/// The most alerts that outlive the segment that they were in.
-const RESCUED_ALERTS: usize = 256;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Record {
@@ -132,7 +130,7 @@ impl Spool {
     }
 
     /// What dropping the oldest segment would free: where the rest starts, and the alerts to send again
-    /// so that none of them is lost or left firing for ever.
+    /// so that none of them is lost or left firing for ever, least urgent first.
     pub fn oldest_segment(&self) -> Result<Option<(Cursor, Vec<Alert>)>> {
         let Some(rest) = self.queue.log.second_segment() else { return Ok(None) };
         let (mut reader, mut alerts) = (self.queue.log.reader(self.queue.released()), Vec::new());
@@ -143,7 +141,6 @@ impl Spool {
             );
         }
         alerts.sort_by_key(|alert| (alert.is_firing(), alert.revised));
-        alerts.drain(..alerts.len().saturating_sub(RESCUED_ALERTS));
         Ok(Some((rest, alerts)))
     }
 
