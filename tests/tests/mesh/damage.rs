@@ -109,6 +109,28 @@ fn a_damaged_checkpoint_costs_the_aggregator_nothing() {
 }
 
 #[test]
+fn damage_to_the_smaller_logs_costs_no_reading_and_no_later_alert() {
+    let Some(broker) = Broker::running() else { return };
+    let (subscriber, mut mesh) = (broker.subscribe(), Mesh::publishing_to(&broker));
+    let mut meters = mesh.meters(4);
+    meters.write_spikes(2);
+    mesh.start();
+    subscriber.assert_spikes(&meters.spikes);
+    mesh.tiers().into_iter().for_each(Node::stop);
+
+    let logs = ["control", "alerts", "outbox"].map(|log| mesh.aggregator.state(log));
+    for log in logs.into_iter().chain([mesh.agent.state("outbox")]) {
+        let segment = only_segment(&log);
+        flip(&segment, size(&segment) / 2);
+    }
+    meters.write_spikes(2);
+    mesh.start();
+    mesh.assert_stores(&meters.written);
+    subscriber.assert_spikes(&meters.spikes);
+    assert_eq!(mesh.alerts("spike", &["--from", &meters.spikes[2].time]).len(), 2);
+}
+
+#[test]
 fn a_damaged_or_deleted_index_is_rebuilt() {
     let mut mesh = Mesh::init();
     let mut meters = mesh.meters(8);
