@@ -38,7 +38,7 @@ fn or_skip<T>(what: &str, found: Option<T>) -> Option<T> {
     if found.is_none() {
         assert!(env::var("CI").as_deref() != Ok("true"), "{what} is missing");
         // The harness would hide what `eprintln!` says in a test that passes.
-        writeln!(io::stderr(), "skipped: {what} is missing").unwrap();
+        let _ = writeln!(io::stderr(), "skipped: {what} is missing");
     }
     found
 }
