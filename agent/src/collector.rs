@@ -1,14 +1,16 @@
 //! The actor that wakes the recorder: when a file changes, a pipe speaks, a batch is old or the spool has room.
 
+use std::cell::RefCell;
+use std::rc::Rc;
 use std::time::Duration;
 
 use actix::prelude::*;
 use anyhow::Result;
-use futures_util::StreamExt;
+use futures_util::{StreamExt, stream};
 use inotify::Inotify;
 use log::warn;
 use tokio::sync::mpsc;
-use tokio_stream::wrappers::{ReceiverStream, WatchStream};
+use tokio_stream::wrappers::WatchStream;
 use wattmesh_node::clock;
 use wattmesh_node::daemon::{Ping, Stop, fail};
 use wattmesh_node::disk::Cursor;
@@ -20,15 +22,19 @@ use crate::recorder::Recorder;
 /// For file systems that announce no changes, such as NFS.
 const POLL: Duration = Duration::from_secs(1);
 
+const PIPE_QUEUE: usize = 2;
+
 pub struct Collector {
     recorder: Recorder,
+    /// Also read at a stop: what has left a pipe cannot be read again.
+    from_pipes: Option<Rc<RefCell<mpsc::Receiver<Chunk>>>>,
     is_awake: bool,
     alarm: Option<SpawnHandle>,
 }
 
 impl Collector {
     pub fn new(recorder: Recorder) -> Collector {
-        Collector { recorder, is_awake: false, alarm: None }
+        Collector { recorder, from_pipes: None, is_awake: false, alarm: None }
     }
 
     /// Reads on the next turn of the event loop, so that a backlog never starves the mailbox.
@@ -71,11 +77,12 @@ impl Actor for Collector {
     fn started(&mut self, ctx: &mut Context<Self>) {
         self.watch_files(ctx)
             .unwrap_or_else(|error| warn!("looking for changes once a second: inotify: {error}"));
-        let (chunks, from_pipes) = mpsc::channel(2);
+        let (chunks, from_pipes) = mpsc::channel(PIPE_QUEUE);
         for (number, path) in self.recorder.sources.pipe_paths().enumerate() {
             pipe::spawn(number, path, chunks.clone());
         }
-        ctx.add_stream(ReceiverStream::new(from_pipes));
+        let from_pipes = self.from_pipes.insert(Rc::new(RefCell::new(from_pipes))).clone();
+        ctx.add_stream(stream::poll_fn(move |task| from_pipes.borrow_mut().poll_recv(task)));
         ctx.add_stream(WatchStream::from_changes(self.recorder.spool.releases()));
         ctx.run_interval(POLL, |collector, ctx| {
             collector.recorder.sources.watch_folders();
@@ -122,7 +129,7 @@ impl Handler<Reload> for Collector {
 
     fn handle(&mut self, Reload(config): Reload, ctx: &mut Context<Self>) {
         self.recorder.retune(&config).unwrap_or_else(|error| fail(error));
-        self.recorder.sources.files.set_sources(config.files());
+        self.recorder.sources.set_files(config.files());
         self.wake(ctx);
     }
 }
@@ -138,6 +145,10 @@ impl Handler<Stop> for Collector {
 
     fn handle(&mut self, _: Stop, ctx: &mut Context<Self>) -> Result<()> {
         ctx.terminate();
+        let next = || self.from_pipes.as_ref()?.borrow_mut().try_recv().ok();
+        for chunk in std::iter::from_fn(next).take(2 * PIPE_QUEUE) {
+            self.recorder.read_pipe(&chunk)?;
+        }
         self.recorder.checkpoint()
     }
 }

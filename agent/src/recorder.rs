@@ -12,7 +12,6 @@ use wattmesh_protocol::{Alert, AlertKind, Findings, HOUR, Pace, Rate, Rows, Scop
 
 use crate::Config;
 use crate::batcher::{Batcher, Sealed};
-use crate::follow::Follower;
 use crate::pipe::Chunk;
 use crate::sources::Sources;
 use crate::spool::{Record, Spool};
@@ -96,7 +95,7 @@ impl Recorder {
         let mut recorder = Recorder {
             name,
             stands_alone: config.stands_alone(),
-            sources: Sources::new(Follower::new(config.files(), bookmarks), config.pipes(), metrics),
+            sources: Sources::new(config, bookmarks, metrics),
             batcher,
             spool,
             outbox,
@@ -126,6 +125,7 @@ impl Recorder {
         let share = if self.sources.pipe_paths().len() == 0 { 1.0 } else { SHARE_FOR_FILES };
         let is_full = self.spool.is_over(share) && self.spool.backlog() > 0;
         if is_full
+            && self.sources.has_files
             && !self.is_waiting
             && self.full_notes.allows(Rate { every: HOUR, burst: 1 }, clock::steady())
         {

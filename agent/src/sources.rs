@@ -10,7 +10,8 @@ use wattmesh_node::clock;
 use wattmesh_node::metrics::{Counter, Metrics};
 use wattmesh_protocol::{Catalog, Pace, Rate, Rows, SECOND};
 
-use crate::follow::{Event, FileSource, Follower, Progress, Report};
+use crate::Config;
+use crate::follow::{Bookmarks, Event, FileSource, Follower, Progress, Report};
 use crate::pipe::Chunk;
 
 /// Bad lines past this rate are counted but not logged: a wrong file must not fill the journal.
@@ -18,6 +19,7 @@ const BAD_LINE_RATE: Rate = Rate { every: 10 * SECOND, burst: 100 };
 
 pub struct Sources {
     pub files: Follower,
+    pub has_files: bool,
     pipes: Vec<(FileSource, Pipe)>,
     /// Without it, changes are still found once a second.
     pub watches: Option<Watches>,
@@ -54,12 +56,18 @@ fn decoder(source: &FileSource) -> Pipe {
 }
 
 impl Sources {
-    pub fn new(files: Follower, pipes: Vec<FileSource>, metrics: &Metrics) -> Sources {
+    pub fn new(config: &Config, bookmarks: Bookmarks, metrics: &Metrics) -> Sources {
         let problems = metrics.add("source_problems", "Times that a file or pipe could not be read");
         let reporter =
             Reporter { pace: Pace::default(), bad_lines: metrics.dropped("lines", "bad_line"), problems };
-        let pipes = pipes.into_iter().map(|source| (source.clone(), decoder(&source))).collect();
-        Sources { files, pipes, watches: None, watched: BTreeSet::new(), reporter }
+        let pipes = config.pipes().into_iter().map(|source| (source.clone(), decoder(&source))).collect();
+        let (has_files, files) = (!config.files().is_empty(), Follower::new(config.files(), bookmarks));
+        Sources { files, has_files, pipes, watches: None, watched: BTreeSet::new(), reporter }
+    }
+
+    pub fn set_files(&mut self, files: Vec<FileSource>) {
+        self.has_files = !files.is_empty();
+        self.files.set_sources(files);
     }
 
     pub fn pipe_paths(&self) -> impl ExactSizeIterator<Item = PathBuf> {

@@ -88,6 +88,7 @@ impl Store {
             refused: metrics.dropped("readings", "malformed"),
             alerts: metrics.add("alert_revisions", "Alerts that fired, changed or resolved"),
         };
+        metrics.dropped("bytes", "torn_record").inc_by(store.log.torn_bytes);
         store.replay(applied)?;
         store.commit()?;
         Ok(store)

@@ -15,7 +15,7 @@ use wattmesh_protocol::{Catalog, Columns, Findings, Millis, Packer, Series, Seri
 const RUN: usize = 150;
 
 fn shared_data(name: &str) -> Option<String> {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/data").join(name);
+    let path = Path::new("../../shared/data").join(name);
     let missing = |error| {
         assert!(std::env::var("CI").as_deref() != Ok("true"), "CI needs {}: {error}", path.display());
         eprintln!("skipped: this test needs {}: {error}", path.display());

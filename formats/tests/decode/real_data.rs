@@ -9,7 +9,7 @@ use wattmesh_protocol::{Catalog, MINUTE, Rows};
 use crate::hints;
 
 fn read(name: &str, settings: &str) -> Option<(Catalog, Rows)> {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/data").join(name);
+    let path = Path::new("../../shared/data").join(name);
     if !path.exists() {
         assert!(std::env::var("CI").as_deref() != Ok("true"), "{} is missing", path.display());
         eprintln!("skipped: {} is missing", path.display());

@@ -25,6 +25,8 @@ pub struct Log {
     unwritten: Vec<u8>,
     is_synced: bool,
     end: Cursor,
+    /// Bytes cut from its end when it was opened. A torn write and a damaged last record look alike.
+    pub torn_bytes: u64,
 }
 
 impl Log {
@@ -34,13 +36,24 @@ impl Log {
         create_folder(folder)?;
         let segments = Segments { folder: folder.into(), version };
         let mut starts = VecDeque::from(segments.list()?);
-        let intact = starts.back().map(|&start| trim_torn_tail(&segments, start)).transpose()?;
+        let (intact, torn_bytes) =
+            starts.back().map(|&start| trim_torn_tail(&segments, start)).transpose()?.unzip();
+        let torn_bytes = torn_bytes.unwrap_or(0);
         let end = intact.unwrap_or_default().max(floor);
         if intact != Some(end) {
             starts.push_back(end);
         }
         let file = open_segment(&segments.path(starts[starts.len() - 1]))?;
-        Ok(Log { segments, segment_bytes, starts, file, unwritten: Vec::new(), is_synced: true, end })
+        Ok(Log {
+            segments,
+            segment_bytes,
+            starts,
+            file,
+            unwritten: Vec::new(),
+            is_synced: true,
+            end,
+            torn_bytes,
+        })
     }
 
     pub fn start(&self) -> Cursor {
@@ -134,8 +147,8 @@ fn open_segment(path: &Path) -> Result<File> {
     synced.with_context(|| format!("cannot write {}", path.display()))
 }
 
-/// Cuts the segment back to its last intact record, and returns that record's end.
-fn trim_torn_tail(segments: &Segments, start: Cursor) -> Result<Cursor> {
+/// Cuts the segment back to its last intact record, and returns that record's end and the bytes cut.
+fn trim_torn_tail(segments: &Segments, start: Cursor) -> Result<(Cursor, u64)> {
     let path = segments.path(start);
     let file = open_segment(&path)?;
     let limit = Cursor { offset: start.offset + file.metadata()?.len(), ..start };
@@ -153,5 +166,5 @@ fn trim_torn_tail(segments: &Segments, start: Cursor) -> Result<Cursor> {
         );
         file.set_len(end.offset - start.offset)?;
     }
-    Ok(end)
+    Ok((end, limit.offset - end.offset))
 }

@@ -1,6 +1,9 @@
 //! The client end of a link.
 
+use std::cell::RefCell;
+use std::collections::hash_map::{Entry, HashMap};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,6 +21,8 @@ const CONNECT_WITHIN: Duration = Duration::from_secs(8);
 pub struct Dialer {
     config: ClientConfig,
     server: Role,
+    /// By local address. Each reserves megabytes of buffers, which stay untouched only if they are never recycled.
+    endpoints: Rc<RefCell<HashMap<IpAddr, Endpoint>>>,
 }
 
 impl Dialer {
@@ -31,7 +36,7 @@ impl Dialer {
         let mut config = ClientConfig::new(Arc::new(QuicClientConfig::try_from(tls)?));
         config.transport_config(hop.transport(true, segmentation_offload));
         let server = if hop == Hop::AgentToGateway { Role::Gateway } else { Role::Aggregator };
-        Ok(Dialer { config, server })
+        Ok(Dialer { config, server, endpoints: Rc::default() })
     }
 
     /// Tries each address that the name has.
@@ -52,7 +57,10 @@ impl Dialer {
             IpAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
             IpAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
         };
-        let endpoint = Endpoint::client((local, 0).into())?;
+        let endpoint = match self.endpoints.borrow_mut().entry(local) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(new) => new.insert(Endpoint::client((local, 0).into())?).clone(),
+        };
         let connecting = endpoint.connect_with(self.config.clone(), target, &self.server.domain())?;
         Ok(tokio::time::timeout(CONNECT_WITHIN, connecting).await.ok().context("no answer")??)
     }
