@@ -121,7 +121,7 @@ impl Batcher {
 
     /// `repeated` are alerts to send upstream again; they are not news.
     pub fn seal(&mut self, mut repeated: Vec<Alert>) -> Sealed {
-        let Report { findings, outliers } = std::mem::take(&mut self.report);
+        let Report { findings, outliers, .. } = std::mem::take(&mut self.report);
         repeated.extend_from_slice(&findings.alerts);
         let upstream = Findings { alerts: repeated, outliers: findings.outliers.clone() };
         let input = Packer::new(0).pack(&self.memory.catalog, &self.input, Findings::default());
@@ -158,12 +158,14 @@ impl Batcher {
 
 #[cfg(test)]
 mod tests {
+    use wattmesh_analytics::{Stages, Tier};
     use wattmesh_protocol::{MINUTE, SECOND, Series, SeriesKind, to_bytes};
 
     use super::*;
 
     fn running() -> Batcher {
         let mut batcher = Batcher::new(Memory::default(), MINUTE, 1);
+        batcher.retune(Plan::new(Stages::default(), Tier::Edge));
         assert!(!batcher.is_due(0, true));
         batcher
     }
@@ -202,7 +204,8 @@ mod tests {
 
     #[test]
     fn a_replay_leaves_the_stages_as_they_were_even_when_the_plan_thins() {
-        let plan: Plan = serde_json::from_str(r#"[{"kind": {"deadband": {"band": 1}}}]"#).unwrap();
+        let stages = serde_json::from_str(r#"[{"kind": {"deadband": {"band": 1}}}]"#).unwrap();
+        let plan = Plan::new(stages, Tier::Edge);
         let (mut first, mut second) = (running(), running());
         first.retune(plan.clone());
         second.retune(plan);

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::{Result, bail, ensure};
 use bytesize::ByteSize;
 use serde::Deserialize;
-use wattmesh_analytics::Plan;
+use wattmesh_analytics::{Plan, Stages, Tier};
 use wattmesh_node::identity::{Identity, IdentityFiles, Role, check_name};
 use wattmesh_node::link::{self, Address};
 use wattmesh_node::mqtt::Mqtt;
@@ -33,8 +33,8 @@ pub struct Config {
     pub(crate) spool: Spool,
     #[serde(default)]
     source: Vec<Source>,
-    #[serde(default, rename = "stage")]
-    pub(crate) plan: Plan,
+    #[serde(default)]
+    stage: Stages,
     pub(crate) mqtt: Option<Mqtt>,
 }
 
@@ -78,6 +78,10 @@ enum SourceKind {
 impl Config {
     pub(crate) fn stands_alone(&self) -> bool {
         self.gateways.is_empty()
+    }
+
+    pub(crate) fn plan(&self) -> Plan {
+        Plan::new(self.stage.clone(), if self.stands_alone() { Tier::Alone } else { Tier::Edge })
     }
 
     pub(crate) fn files(&self) -> Vec<FileSource> {

@@ -111,11 +111,11 @@ impl Recorder {
 
     pub fn retune(&mut self, config: &Config) -> Result<()> {
         self.batcher.interval = config.batch.interval.0;
-        if *self.batcher.plan() == config.plan {
+        if *self.batcher.plan() == config.plan() {
             return Ok(());
         }
         self.seal()?;
-        self.batcher.retune(config.plan.clone());
+        self.batcher.retune(config.plan());
         self.checkpoint()
     }
 

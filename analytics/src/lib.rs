@@ -1,16 +1,28 @@
-//! The stages that clean, filter and judge readings, and the pipeline that runs a plan of them.
+//! The stages that clean, filter and judge readings, and what turns their findings into alerts.
+//!
+//! A [`Pipeline`] runs a [`Plan`] over each series by itself: `cleaning` makes samples of the readings,
+//! `detect` finds problems in them, and `stories` joins the detectors that see the same one. A
+//! [`Correlator`] then looks across series.
 //!
 //! A stage is written once and runs unchanged in an agent, an aggregator and the command line.
 //! Nothing here does I/O or reads a clock, and it depends only on `wattmesh-protocol`.
-//! Its results never depend on how the readings were cut into batches.
+//! A pipeline's results never depend on how the readings were cut into batches.
 
+mod cleaning;
+mod correlator;
+mod detect;
 mod filters;
+mod lane;
 mod pipeline;
 mod plan;
-mod sigma;
-mod timeline;
-mod wording;
+mod report;
+mod stories;
+mod weather;
+pub mod wording;
 
-pub use pipeline::{Pipeline, Report};
-pub use plan::{Plan, Stage};
-pub use timeline::Timeline;
+pub use cleaning::Timeline;
+pub use correlator::Correlator;
+pub use pipeline::Pipeline;
+pub use plan::{Plan, Stages, Tier};
+pub use report::{Band, Report, Trace, Vote};
+pub use weather::Weather;

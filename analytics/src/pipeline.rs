@@ -1,89 +1,29 @@
 //! Runs a plan over many series, and holds what its stages remember.
 
-use std::mem::discriminant;
-
 use serde::{Deserialize, Serialize};
-use wattmesh_protocol::{Catalog, Columns, Findings, Series, SeriesKind};
+use wattmesh_protocol::{Alert, Catalog, Columns, Millis, SeriesId};
 
-use crate::filters::deadband::LastKept;
-use crate::plan::{Kind, Role};
-use crate::sigma::Recent;
-use crate::{Plan, Timeline};
+use crate::cleaning::{Sample, rate_unit};
+use crate::detect::Scene;
+use crate::lane::Lane;
+use crate::stories::Stories;
+use crate::{Plan, Report, Weather};
 
 /// Call [`inspect`](Self::inspect) and then [`thin`](Self::thin), always with the same catalog.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Pipeline {
     plan: Plan,
     /// By series.
     lanes: Vec<Lane>,
-}
-
-/// What came of some readings, apart from their flags.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Report {
-    pub findings: Findings,
-    /// Readings flagged as outliers; `findings` has only as many as the rate allows.
-    pub outliers: u64,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-struct Lane {
-    timeline: Timeline,
-    /// The stages that take this series: their places in the plan, and what they remember.
-    steps: Vec<(usize, Memory)>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-enum Memory {
-    Nothing,
-    Deadband(LastKept),
-    Sigma(Recent),
-}
-
-impl Memory {
-    fn new(kind: &Kind) -> Self {
-        match kind {
-            Kind::Range(_) => Memory::Nothing,
-            Kind::Deadband(_) => Memory::Deadband(LastKept::default()),
-            Kind::Sigma(_) => Memory::Sigma(Recent::default()),
-        }
-    }
-
-    fn is_like(&self, other: &Memory) -> bool {
-        discriminant(self) == discriminant(other)
-    }
-}
-
-impl Lane {
-    /// Picks the series' stages. Each takes over the memory of an earlier stage of its kind.
-    fn route(&mut self, plan: &Plan, series: &mut Series, report: &mut Report) {
-        let mut earlier: Vec<Memory> = self.steps.drain(..).map(|(_, memory)| memory).collect();
-        series.thinned = false;
-        for (place, stage) in plan.stages().iter().enumerate() {
-            let (role, fresh) = (stage.kind.role(), Memory::new(&stage.kind));
-            // A running total has no usual level, and two detectors of one kind would tell each problem twice.
-            let is_idle = role == Role::Detects
-                && (series.kind == SeriesKind::Counter
-                    || self.steps.iter().any(|(_, taken)| taken.is_like(&fresh)));
-            if is_idle || !stage.takes(series) {
-                continue;
-            }
-            let inherited = earlier.iter().position(|memory| memory.is_like(&fresh));
-            self.steps.push((place, inherited.map_or(fresh, |index| earlier.remove(index))));
-            series.thinned |= role == Role::Thins;
-        }
-        self.steps.shrink_to_fit();
-        for memory in earlier {
-            if let Memory::Sigma(mut recent) = memory {
-                recent.finish(report);
-            }
-        }
-    }
+    stories: Stories,
+    pub weather: Weather,
+    #[serde(skip)]
+    samples: Vec<Sample>,
 }
 
 impl Pipeline {
     pub fn new(plan: Plan) -> Self {
-        Pipeline { plan, lanes: Vec::new() }
+        Pipeline { plan, ..Pipeline::default() }
     }
 
     pub fn plan(&self) -> &Plan {
@@ -92,34 +32,74 @@ impl Pipeline {
 
     /// Changes the plan between two readings, keeping what the stages have learned.
     pub fn retune(&mut self, plan: Plan, catalog: &mut Catalog, report: &mut Report) {
+        let thinned_here = self.plan.thins();
         self.plan = plan;
-        for (lane, series) in self.lanes.iter_mut().zip(catalog.as_mut_slice()) {
-            lane.route(&self.plan, series, report);
+        for id in (0..self.lanes.len() as u32).map(SeriesId) {
+            catalog[id].thinned &= !thinned_here;
+            self.route(id, catalog, report);
         }
+    }
+
+    fn route(&mut self, id: SeriesId, catalog: &mut Catalog, report: &mut Report) {
+        self.visit(id, catalog, report, |lane, plan, scene| lane.route(plan, scene));
+        catalog[id].thinned |= self.lanes[id.index()].thins(&self.plan);
+    }
+
+    fn visit(
+        &mut self,
+        id: SeriesId,
+        catalog: &Catalog,
+        report: &mut Report,
+        act: impl FnOnce(&mut Lane, &Plan, &mut Scene<'_>),
+    ) {
+        let (series, weather, mut alerts) = (&catalog[id], &self.weather, Vec::new());
+        let mut scene = Scene {
+            id,
+            series,
+            weather,
+            flags: &mut [],
+            alerts: &mut alerts,
+            report,
+            is_thinned: series.thinned,
+        };
+        act(&mut self.lanes[id.index()], &self.plan, &mut scene);
+        self.stories.tell(alerts, &mut report.findings.alerts);
     }
 
     /// Flags the readings and runs the detectors.
     pub fn inspect(&mut self, catalog: &mut Catalog, columns: &mut Columns, report: &mut Report) {
-        for series in &mut catalog.as_mut_slice()[self.lanes.len()..] {
-            let mut lane = Lane::default();
-            lane.route(&self.plan, series, report);
-            self.lanes.push(lane);
+        self.inspect_after(Vec::new(), catalog, columns, report);
+    }
+
+    /// The same, for readings in which an earlier tier found `alerts`. Where both see one problem it is one alert.
+    pub fn inspect_after(
+        &mut self,
+        mut alerts: Vec<Alert>,
+        catalog: &mut Catalog,
+        columns: &mut Columns,
+        report: &mut Report,
+    ) {
+        for id in (self.lanes.len() as u32..catalog.len() as u32).map(SeriesId) {
+            self.lanes.push(Lane::default());
+            self.route(id, catalog, report);
         }
+        let Pipeline { plan, lanes, weather, samples, .. } = self;
         columns.for_each_run(|mut run| {
-            let (lane, series) = (&mut self.lanes[run.series.index()], &catalog[run.series]);
-            for (time, _, flags) in run.iter() {
-                *flags |= lane.timeline.place(time);
+            let (id, series, lane) = (run.series, &catalog[run.series], &mut lanes[run.series.index()]);
+            lane.clean(plan, series, &mut run, samples);
+            if let Some(trace) = &mut report.trace {
+                let known = samples.iter().filter(|sample| !sample.value.is_nan());
+                trace.samples.extend(known.map(|sample| (id, sample.time, sample.value)));
             }
-            for (place, memory) in &mut lane.steps {
-                match (&self.plan.stages()[*place].kind, memory) {
-                    (Kind::Range(range), _) => range.flag(&mut run),
-                    (Kind::Sigma(sigma), Memory::Sigma(recent)) => {
-                        sigma.inspect(recent, series, &mut run, report)
-                    }
-                    _ => {}
-                }
-            }
+            // A series that this plan thins is still whole here.
+            let is_thinned = series.thinned && !lane.thins(plan);
+            lane.detect(
+                plan,
+                samples,
+                &mut Scene { id, series, weather, flags: run.flags, alerts: &mut alerts, report, is_thinned },
+            );
         });
+        self.stories.tell(alerts, &mut report.findings.alerts);
     }
 
     /// Removes what the plan leaves out, and says how many readings that was.
@@ -127,16 +107,38 @@ impl Pipeline {
         let before = columns.len();
         if self.plan.thins() {
             columns.retain(|series, time, value, flags| {
-                self.lanes[series.index()].steps.iter_mut().all(|(place, memory)| {
-                    match (&self.plan.stages()[*place].kind, memory) {
-                        (Kind::Deadband(deadband), Memory::Deadband(last)) => {
-                            deadband.keeps(last, time, value, flags)
-                        }
-                        _ => true,
-                    }
-                })
+                self.lanes[series.index()].keeps(&self.plan, time, value, flags)
             });
         }
         before - columns.len()
+    }
+
+    /// The time of the series' latest reading.
+    pub fn newest(&self, series: SeriesId) -> Option<Millis> {
+        self.lanes.get(series.index())?.cleaner.cadence.newest()
+    }
+
+    /// The unit of the series' samples and alerts: its own, or that of its rate if it is a counter.
+    pub fn unit(&self, series: SeriesId, catalog: &Catalog) -> String {
+        let is_counter = self.lanes.get(series.index()).is_some_and(|lane| lane.cleaner.is_counter());
+        if is_counter { rate_unit(&catalog[series].unit) } else { catalog[series].unit.to_string() }
+    }
+
+    /// Whether [`wait`](Self::wait) would have news after this long with no reading.
+    pub fn is_overdue(&mut self, series: SeriesId, catalog: &Catalog, waited: Millis) -> bool {
+        let Some(lane) = self.lanes.get_mut(series.index()) else { return false };
+        let is_thinned = catalog[series].thinned && !lane.thins(&self.plan);
+        let least = lane.silence(&self.plan).and_then(|(stage, gaps)| stage.next_wait(gaps));
+        !is_thinned && least.is_some_and(|least| waited >= least)
+    }
+
+    /// Says that the series has had no reading in the `waited` since its last.
+    pub fn wait(&mut self, series: SeriesId, catalog: &Catalog, waited: Millis, report: &mut Report) {
+        if self.is_overdue(series, catalog, waited) {
+            self.visit(series, catalog, report, |lane, plan, scene| {
+                scene.is_thinned = false;
+                lane.silence(plan).into_iter().for_each(|(stage, gaps)| stage.wait(gaps, waited, scene));
+            });
+        }
     }
 }

@@ -4,7 +4,7 @@
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use serde_json::{Value, json};
-use wattmesh_analytics::{Pipeline, Plan, Report};
+use wattmesh_analytics::{Pipeline, Plan, Report, Stages, Tier};
 use wattmesh_protocol::{
     Alert, AlertKind, Catalog, Columns, Flags, Grouper, MINUTE, Millis, Rows, Series, SeriesKind, to_bytes,
 };
@@ -19,7 +19,7 @@ struct Bench {
 }
 
 fn plan(stages: Value) -> Plan {
-    serde_json::from_value(stages).unwrap()
+    Plan::new(serde_json::from_value(stages).unwrap(), Tier::Edge)
 }
 
 /// Values around 1 with a σ near 0.1.
@@ -77,7 +77,7 @@ fn a_run_of_outliers_is_one_alert_that_lasts_as_long_as_the_run() {
         (AlertKind::Spike, 100 * MINUTE, None, Some(9.0))
     );
     assert_eq!((resolved.id, resolved.revision, resolved.end), (firing.id, 2, Some(120 * MINUTE)));
-    assert_eq!(resolved.message, "flat-12 draws 9.4 kW; it averaged 1 kW just before");
+    assert_eq!(resolved.message, "flat-12 draws 9.4 kW; it is usually 0.9 to 1.1 kW");
 }
 
 #[test]
@@ -166,12 +166,12 @@ fn deadband_passes_changes_outliers_and_a_heartbeat() {
 fn values_that_are_not_finite_do_not_blind_it() {
     let mut bench = Bench::new(json!([]));
     bench.feed(&calm(30)).feed(&[f64::NAN, f64::INFINITY]).feed(&calm(70)).feed(&[20.0]);
-    assert_eq!(bench.minutes_flagged(Flags::OUTLIER), [31, 102]);
+    assert_eq!(bench.minutes_flagged(Flags::OUTLIER), [102]);
 }
 
 #[test]
 fn a_wrong_stage_is_named() {
     let stages = json!([{"kind": {"sigma": {}}}, {"kind": {"range": {"min": 2, "max": 1}}}]);
-    let error = serde_json::from_value::<Plan>(stages).unwrap_err().to_string();
+    let error = serde_json::from_value::<Stages>(stages).unwrap_err().to_string();
     assert_eq!(error, "stage 2 is wrong: `min` must not be above `max`");
 }

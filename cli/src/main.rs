@@ -3,6 +3,7 @@
 mod alerts;
 mod client;
 mod demo;
+mod detect;
 mod hints;
 mod input;
 mod query;
@@ -44,6 +45,8 @@ enum Command {
     Demo(demo::Demo),
     /// Print the readings in files as CSV, as an agent would understand them
     Read(read::Read),
+    /// Find faults in recorded readings
+    Detect(detect::Detect),
     /// Write a certificate authority and working settings for one machine
     Init(setup::Init),
     /// Write a certificate and settings for one more agent or gateway
@@ -61,6 +64,7 @@ fn run(Arguments { config, command }: Arguments) -> Result<()> {
     match command {
         Command::Demo(demo) => demo.run(),
         Command::Read(read) => read.run(),
+        Command::Detect(detect) => detect.run(),
         Command::Init(init) => init.run(),
         Command::Enrol(enrol) => enrol.run(&Settings::load(&config)?),
         Command::Status(status) => status.run(&client()?),

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use foldhash::HashMap;
 use serde::Deserialize;
-use wattmesh_analytics::{Pipeline, Plan, Report};
+use wattmesh_analytics::{Pipeline, Plan, Report, Stages, Tier};
 use wattmesh_formats::output::CsvWriter;
 use wattmesh_protocol::{Catalog, Columns, Grouper, Rows};
 
@@ -32,11 +32,12 @@ pub struct Read {
 #[serde(deny_unknown_fields)]
 struct PlanFile {
     #[serde(default)]
-    stage: Plan,
+    stage: Stages,
 }
 
 pub fn load_plan(path: Option<&Path>) -> Result<Plan> {
-    path.map_or(Ok(Plan::default()), |path| Ok(wattmesh_node::config::load::<PlanFile>(path)?.stage))
+    let file = path.map(wattmesh_node::config::load::<PlanFile>).transpose()?;
+    Ok(Plan::new(file.map(|file| file.stage).unwrap_or_default(), Tier::Alone))
 }
 
 impl Read {

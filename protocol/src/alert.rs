@@ -57,6 +57,15 @@ pub enum AlertKind {
     NameClash,
     /// An agent is dropping its oldest readings.
     SpoolFull,
+    Stuck,
+    Silent,
+    Surge,
+    LeftOn,
+    UnderReading,
+    ExportStopped,
+    Limit,
+    /// An agent or a gateway is out of reach.
+    Offline,
 }
 
 impl AlertKind {
@@ -66,6 +75,14 @@ impl AlertKind {
             AlertKind::Dropout => "dropout",
             AlertKind::NameClash => "name_clash",
             AlertKind::SpoolFull => "spool_full",
+            AlertKind::Stuck => "stuck",
+            AlertKind::Silent => "silent",
+            AlertKind::Surge => "surge",
+            AlertKind::LeftOn => "left_on",
+            AlertKind::UnderReading => "under_reading",
+            AlertKind::ExportStopped => "export_stopped",
+            AlertKind::Limit => "limit",
+            AlertKind::Offline => "offline",
         }
     }
 }

@@ -16,6 +16,8 @@ bitflags::bitflags! {
         const REPEATED = 1 << 2;
         /// Older than a reading that came before it.
         const LATE = 1 << 3;
+        /// A counter fell or leapt, and later readings had yet to say why.
+        const SUSPECT = 1 << 4;
     }
 }
 

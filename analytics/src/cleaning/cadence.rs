@@ -1,0 +1,92 @@
+//! How often a series reports.
+
+use serde::{Deserialize, Serialize};
+use wattmesh_protocol::{DAY, HOUR, Millis};
+
+use super::Marks;
+
+/// Equal gaps in a row that make a new step.
+const CONFIRMATIONS: u8 = 4;
+/// A gap on the step adds one to the trust in it, and any other takes away two.
+const MAX_TRUST: u8 = 64;
+const PUNCTUAL_FROM: u8 = 16;
+/// A source that reports on change means its last value until the next, up to this long.
+const IRREGULAR_HOLD: Millis = 6 * HOUR;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Cadence {
+    newest: Option<Millis>,
+    step: Millis,
+    trust: u8,
+    candidate: Millis,
+    confirmations: u8,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Beat {
+    /// Also every reading of a series that keeps to no step.
+    OnTime,
+    OffStep,
+    Finer,
+    Coarser,
+    /// The series has gone back in time.
+    Rewound,
+}
+
+#[inline]
+fn is_near(gap: Millis, step: Millis) -> bool {
+    (gap - step).abs() <= step / 4
+}
+
+impl Cadence {
+    pub fn newest(&self) -> Option<Millis> {
+        self.newest
+    }
+
+    pub fn is_punctual(&self) -> bool {
+        self.trust >= PUNCTUAL_FROM
+    }
+
+    /// For how many seconds a reading stands, and whether the series is punctual.
+    #[inline]
+    pub(super) fn standing(&self) -> (u32, Marks) {
+        let steps = (self.step + self.step / 2).min(400 * DAY);
+        let (holds, marks) = if self.is_punctual() {
+            (steps, Marks::PUNCTUAL)
+        } else {
+            (steps.max(IRREGULAR_HOLD), Marks::empty())
+        };
+        ((holds as u64).div_ceil(1000) as u32, marks)
+    }
+
+    #[inline]
+    pub(super) fn beat(&mut self, time: Millis) -> Beat {
+        let Some(newest) = self.newest.replace(time) else { return Beat::OnTime };
+        let gap = time - newest;
+        if is_near(gap, self.step) {
+            (self.trust, self.confirmations) = ((self.trust + 1).min(MAX_TRUST), 0);
+            return Beat::OnTime;
+        }
+        self.miss(gap)
+    }
+
+    #[cold]
+    fn miss(&mut self, gap: Millis) -> Beat {
+        if gap < 0 {
+            return Beat::Rewound;
+        }
+        let was_punctual = self.is_punctual();
+        self.trust = self.trust.saturating_sub(2);
+        self.confirmations = if is_near(gap, self.candidate) { self.confirmations + 1 } else { 1 };
+        self.candidate = gap;
+        if self.confirmations < CONFIRMATIONS && self.step != 0 {
+            return if was_punctual { Beat::OffStep } else { Beat::OnTime };
+        }
+        self.confirmations = 0;
+        match std::mem::replace(&mut self.step, gap) {
+            _ if !was_punctual => Beat::OnTime,
+            before if gap < before => Beat::Finer,
+            _ => Beat::Coarser,
+        }
+    }
+}

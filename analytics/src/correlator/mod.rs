@@ -1,0 +1,101 @@
+//! Looks across series, to fold alerts that have one cause and to play down those that have none.
+
+mod census;
+mod folds;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use wattmesh_protocol::{Alert, AlertId, AlertKind, Catalog, HOUR, Millis, SeriesId, Severity};
+
+use self::census::Census;
+use self::folds::Folds;
+use crate::Vote;
+
+/// Feed it a pipeline's votes and then its alerts, as much at a time as is at hand. It holds nothing
+/// back for later: what arrives after an alert was passed on can no longer change that revision.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Correlator {
+    census: Census,
+    folds: Folds,
+    /// Alerts that were played down since the fleet was low too, and when to look again.
+    excused: BTreeMap<AlertId, (Alert, Millis)>,
+    /// The last revision passed on, of each firing alert.
+    revisions: BTreeMap<AlertId, u32>,
+}
+
+impl Correlator {
+    /// Notes a meter, if it is new. `group` is what it depends on, such as its agent.
+    pub fn enlist(&mut self, meter: &Arc<str>, group: &Arc<str>) {
+        self.census.enlist(meter, group);
+    }
+
+    pub fn count(&mut self, votes: impl IntoIterator<Item = (SeriesId, Vote)>, catalog: &Catalog) {
+        votes.into_iter().for_each(|(id, vote)| self.census.count(id, &catalog[id].meter, vote));
+    }
+
+    /// Returns what users should hear. `now` is the event time that the readings have reached.
+    pub fn correlate(&mut self, mut alerts: Vec<Alert>, now: Millis) -> Vec<Alert> {
+        let rank = |alert: &Alert| {
+            (
+                alert.scope.name().clone(),
+                !matches!(&*alert.channel, "power" | "energy"),
+                alert.channel.clone(),
+            )
+        };
+        alerts.sort_by(|a, b| a.revised.cmp(&b.revised).then_with(|| rank(a).cmp(&rank(b))));
+        let mut news = Vec::new();
+        for moment in alerts.chunk_by(|a, b| a.revised == b.revised) {
+            self.advance(moment[0].revised - 1, &mut news);
+            let moment = moment.iter().map(|alert| self.excuse(alert.clone())).collect();
+            self.folds.take(moment, &self.census, &mut news);
+        }
+        self.advance(now, &mut news);
+        news.iter_mut().for_each(|alert| self.renumber(alert));
+        news
+    }
+
+    /// A fleet that dips together is on holiday.
+    fn excuse(&mut self, mut alert: Alert) -> Alert {
+        let was_excused = self.excused.remove(&alert.id).is_some();
+        let is_new = alert.revision == 1 && alert.kind == AlertKind::UnderReading;
+        if (was_excused && alert.severity == Severity::Warning)
+            || (is_new && self.census.is_low(alert.revised, 0.5))
+        {
+            if alert.is_firing() {
+                self.excused.insert(alert.id, (alert.clone(), alert.revised + 6 * HOUR));
+            }
+            alert.severity = Severity::Info;
+            alert.message += ". Many other meters are low too";
+        }
+        alert
+    }
+
+    /// Acts on what has fallen due by `now`.
+    fn advance(&mut self, now: Millis, news: &mut Vec<Alert>) {
+        let mut left_behind = Vec::new();
+        self.excused.retain(|_, (alert, check)| {
+            while *check <= now {
+                // Its own recovery takes up to a day to show, so the fleet must have been back for longer.
+                if [0, 12, 30].iter().all(|hours| !self.census.is_low(*check - hours * HOUR, 0.25)) {
+                    left_behind.push(Alert { raised: *check, revised: *check, revision: 2, ..alert.clone() });
+                    return false;
+                }
+                *check += 6 * HOUR;
+            }
+            true
+        });
+        self.folds.take(left_behind, &self.census, news);
+        self.folds.advance(now, news);
+    }
+
+    /// Folding and excusing add and remove revisions.
+    fn renumber(&mut self, alert: &mut Alert) {
+        let last = self.revisions.remove(&alert.id);
+        alert.revision = last.map_or(if alert.is_firing() { 1 } else { alert.revision }, |last| last + 1);
+        if alert.is_firing() {
+            self.revisions.insert(alert.id, alert.revision);
+        }
+    }
+}

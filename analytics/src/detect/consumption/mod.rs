@@ -1,0 +1,107 @@
+//! `consumption`: learns what a series does in a week, and says when the meter or the load goes wrong.
+//!
+//! It is four plain checks. `extreme` and `stuck` look at each reading; `idle` and `shift` look at
+//! each hour. None of them learns from readings that are under an alert, until the change has lasted
+//! long enough to be the new normal.
+
+mod extreme;
+mod hours;
+mod idle;
+mod profile;
+mod shift;
+mod stuck;
+
+use serde::{Deserialize, Serialize};
+use wattmesh_protocol::{DAY, Millis, Period};
+
+use self::extreme::Extreme;
+use self::hours::{Hour, Hours};
+use self::idle::Idle;
+use self::profile::Profile;
+use self::shift::Shift;
+use self::stuck::Stuck;
+use super::{Detector, Scene};
+use crate::cleaning::{Marks, Sample};
+
+/// A meter that has been dead for this long has been switched off, and is learned afresh.
+const DEAD_FOR_GOOD: Millis = 90 * DAY;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Consumption {
+    /// When a lower level counts as normal. A higher one takes half as long: it is seldom the meter's fault.
+    normal_after: Period,
+}
+
+impl Default for Consumption {
+    fn default() -> Self {
+        Consumption { normal_after: Period(14 * DAY) }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Model {
+    hours: Hours,
+    profile: Profile,
+    extreme: Extreme,
+    stuck: Stuck,
+    idle: Idle,
+    shift: Shift,
+}
+
+impl Model {
+    /// When the meter went dead, if it is.
+    fn dead_since(&self) -> Option<Millis> {
+        [self.extreme.dropped_since(), self.stuck.since(), self.idle.since()].into_iter().flatten().min()
+    }
+}
+
+impl Consumption {
+    #[cold]
+    fn close_hour(&self, model: &mut Model, hour: Hour, now: &Sample, scene: &mut Scene<'_>) {
+        model.profile.turn(hour.start, model.shift.since(), scene);
+        let is_idle = model.idle.take(hour, &model.profile, now, scene);
+        let hour = if is_idle { Hour { mean: f64::NAN, ..hour } } else { hour };
+        if model.shift.take(hour, &mut model.profile, self.normal_after.0, now, scene)
+            == shift::Outcome::NewNormal
+        {
+            model.extreme.relearn();
+        }
+        model.profile.record(hour, scene);
+    }
+}
+
+impl Detector for Consumption {
+    type Memory = Model;
+
+    fn inspect(&self, model: &mut Model, samples: &[Sample], scene: &mut Scene<'_>) {
+        for sample in samples {
+            if sample.marks.contains(Marks::FINER) {
+                model.extreme.relearn();
+                model.stuck.relearn();
+            }
+            if sample.value.is_nan() {
+                continue;
+            }
+            while let Some(hour) = model.hours.advance(sample.time) {
+                self.close_hour(model, hour, sample, scene);
+                if model.dead_since().is_some_and(|since| sample.time - since >= DEAD_FOR_GOOD) {
+                    Self::finish(std::mem::take(model), sample.time, scene);
+                }
+            }
+            let mut is_healthy = false;
+            if sample.is_fit_to_judge() {
+                let is_stuck = model.stuck.take(sample, &model.profile, scene);
+                let is_suspect = is_stuck || model.shift.since().is_some();
+                is_healthy = model.extreme.take(sample, is_suspect, &model.profile, scene) && !is_stuck;
+            }
+            model.hours.hold(sample, is_healthy);
+        }
+    }
+
+    fn finish(model: Model, now: Millis, scene: &mut Scene<'_>) {
+        let episodes =
+            [model.extreme.episode, model.stuck.episode, model.idle.episode, model.shift.into_episode()];
+        episodes.into_iter().flatten().for_each(|episode| episode.resolve(now, now, scene));
+    }
+}

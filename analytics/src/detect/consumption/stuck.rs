@@ -1,0 +1,155 @@
+//! A stuck meter: one value, repeated for longer than this meter would by chance or by habit.
+
+use std::collections::VecDeque;
+
+use serde::{Deserialize, Serialize};
+use wattmesh_protocol::{AlertKind, DAY, HOUR, MINUTE, Millis, Severity};
+
+use super::profile::Profile;
+use crate::cleaning::Sample;
+use crate::detect::{Episode, Scene, quantile};
+use crate::wording::{length, name, quantity};
+
+const DAYS: usize = 28;
+const SHORTEST: Millis = 30 * MINUTE;
+/// A run is too long once chance alone would give it this seldom.
+const CHANCE: f64 = 1e-6;
+/// How long it may rest at the value where it spends its nights or weekends: over a closure.
+const CLOSURE: Millis = 17 * DAY;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Stuck {
+    run: Run,
+    past: VecDeque<Day>,
+    today: Day,
+    midnight: Millis,
+    pub episode: Option<Box<Episode>>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+struct Run {
+    value: Option<f64>,
+    start: Millis,
+    repeats: u32,
+    length: Millis,
+    /// The length and the repeats that are too many, once it is long enough to work them out.
+    limits: Option<(Millis, u32)>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+struct Day {
+    changes: u32,
+    repeats: u32,
+    /// The longest run that ended on it: its minutes and its value.
+    longest: f32,
+    value: f32,
+}
+
+impl Stuck {
+    pub fn since(&self) -> Option<Millis> {
+        self.episode.as_ref().map(|episode| episode.alert.start)
+    }
+
+    pub fn relearn(&mut self) {
+        (self.past, self.today) = Default::default();
+    }
+
+    /// Says whether the meter is stuck.
+    #[inline]
+    pub fn take(&mut self, sample: &Sample, profile: &Profile, scene: &mut Scene<'_>) -> bool {
+        if self.run.value == Some(sample.value) {
+            self.run.repeats = self.run.repeats.saturating_add(1);
+            self.run.length = sample.time - self.run.start;
+            if self.run.length >= SHORTEST {
+                self.judge(sample, profile, scene);
+            }
+            return self.episode.is_some();
+        }
+        if self.run.repeats > 0 || sample.time >= self.midnight {
+            self.end_run(sample, scene);
+        }
+        self.today.changes += 1;
+        (self.run.value, self.run.start) = (Some(sample.value), sample.time);
+        false
+    }
+
+    fn end_run(&mut self, next: &Sample, scene: &mut Scene<'_>) {
+        let run = std::mem::take(&mut self.run);
+        let minutes = (run.length / MINUTE) as f32;
+        match self.episode.take() {
+            Some(mut episode) => {
+                let value = quantity(run.value.unwrap_or_default(), &episode.alert.unit);
+                episode.alert.message = format!(
+                    "{} was stuck at {value} for {}",
+                    name(scene.series),
+                    length(next.time - run.start)
+                );
+                episode.resolve(next.time, next.time, scene);
+                // A negative length marks a fault, which counts only if it comes on most days.
+                if minutes > self.today.longest.abs() {
+                    (self.today.longest, self.today.value) = (-minutes, run.value.unwrap_or_default() as f32);
+                }
+            }
+            None => {
+                self.today.repeats = self.today.repeats.saturating_add(run.repeats);
+                if minutes > self.today.longest.abs() {
+                    (self.today.longest, self.today.value) = (minutes, run.value.unwrap_or_default() as f32);
+                }
+            }
+        }
+        if next.time >= self.midnight {
+            self.midnight = (next.time.div_euclid(DAY) + 1) * DAY;
+            if self.past.len() == DAYS {
+                self.past.pop_front();
+            }
+            self.past.push_back(std::mem::take(&mut self.today));
+        }
+    }
+
+    #[cold]
+    fn judge(&mut self, sample: &Sample, profile: &Profile, scene: &mut Scene<'_>) {
+        if let Some(episode) = &mut self.episode {
+            if self.run.length >= DAY {
+                episode.escalate(Severity::Critical, sample.time, scene);
+            }
+            return;
+        }
+        let (longest, most) = self.run.limits.unwrap_or_else(|| self.limits(sample.value));
+        self.run.limits = Some((longest, most));
+        if self.run.length <= longest || self.run.repeats <= most || scene.is_thinned {
+            return;
+        }
+        let (value, lasted) = (quantity(sample.value, &scene.unit(sample)), length(self.run.length));
+        let message = format!(
+            "{} has read exactly {value} for {lasted}; it usually changes sooner",
+            name(scene.series)
+        );
+        let kind = match () {
+            () if sample.value != 0.0 || !scene.is_load() => AlertKind::Stuck,
+            () if scene.is_export() => AlertKind::ExportStopped,
+            () => AlertKind::Dropout,
+        };
+        let episode =
+            Episode::new("stuck", kind, self.run.start, sample, profile.expected(sample.time), scene);
+        self.episode = Some(episode.saying(message).fire(Severity::Warning, scene));
+    }
+
+    fn limits(&self, value: f64) -> (Millis, u32) {
+        let days = || self.past.iter().chain([&self.today]);
+        let (changes, repeats) =
+            days().fold((0.0, 0.0), |(c, r), day| (c + f64::from(day.changes), r + f64::from(day.repeats)));
+        let chance = (repeats + 1.0) / (changes + repeats + 2.0);
+        // Before it has seen a weekend, only a meter that hardly ever repeats itself can be judged.
+        if changes < 30.0 || (self.past.len() < 7 && (chance > 0.1 || value == 0.0)) {
+            return (Millis::MAX, u32::MAX);
+        }
+        let healthy = quantile(days().map(|day| day.longest.max(0.0)), 0.95);
+        let habit = quantile(days().map(|day| day.longest.abs()), 0.5);
+        let rests_here = days()
+            .filter(|day| day.value == value as f32 && day.longest >= (12 * HOUR / MINUTE) as f32)
+            .count()
+            >= 3;
+        let longest = if rests_here { CLOSURE } else { (2.0 * healthy.max(habit)) as Millis * MINUTE };
+        (longest, CHANCE.log(chance) as u32)
+    }
+}

@@ -1,0 +1,93 @@
+//! Detectors. Each has settings, which a plan holds, and a memory of one series.
+
+pub mod consumption;
+mod episode;
+pub mod limit;
+mod routine;
+pub mod sigma;
+pub mod silence;
+
+use std::sync::Arc;
+
+use wattmesh_protocol::{Alert, Flags, Millis, Series, SeriesId, SeriesKind};
+
+pub use self::episode::Episode;
+use crate::cleaning::{Marks, Sample, rate_unit};
+use crate::{Report, Weather};
+
+pub trait Detector {
+    type Memory: Default;
+
+    /// Takes the series' next samples. An alert's `revised` must never be later than the sample that
+    /// led to it, nor earlier than the one before.
+    fn inspect(&self, memory: &mut Self::Memory, samples: &[Sample], scene: &mut Scene<'_>);
+
+    /// Resolves what is open: the stage is gone, or the series starts afresh.
+    fn finish(memory: Self::Memory, now: Millis, scene: &mut Scene<'_>);
+
+    /// Calls [`inspect`](Self::inspect), and forgets all at each [`Marks::RESTART`].
+    fn run(&self, memory: &mut Self::Memory, samples: &[Sample], restarts: bool, scene: &mut Scene<'_>) {
+        if !restarts {
+            return self.inspect(memory, samples, scene);
+        }
+        for stretch in samples.chunk_by(|_, next| !next.marks.contains(Marks::RESTART)) {
+            if stretch[0].marks.contains(Marks::RESTART) {
+                Self::finish(std::mem::take(memory), stretch[0].time, scene);
+            }
+            self.inspect(memory, stretch, scene);
+        }
+    }
+}
+
+/// What a detector may look at, and where it reports.
+pub struct Scene<'a> {
+    pub id: SeriesId,
+    pub series: &'a Series,
+    /// Readings were left out before they came here, so gaps and repeats say nothing.
+    pub is_thinned: bool,
+    pub weather: &'a Weather,
+    /// By a sample's row.
+    pub flags: &'a mut [Flags],
+    /// Each detector's own view, before stories join them.
+    pub alerts: &'a mut Vec<Alert>,
+    pub report: &'a mut Report,
+}
+
+impl Scene<'_> {
+    pub fn unit(&self, sample: &Sample) -> Arc<str> {
+        let unit = &self.series.unit;
+        if sample.marks.contains(Marks::RATE) { rate_unit(unit).into() } else { unit.clone() }
+    }
+
+    pub fn is_export(&self) -> bool {
+        const NAMES: [&str; 8] = ["export", "solar", "pv", "produc", "generat", "return", "feed", "inject"];
+        let names = format!("{} {}", self.series.meter, self.series.channel).to_lowercase();
+        let mut words = names.split(|c: char| !c.is_alphabetic());
+        words.any(|word| word != "feeder" && NAMES.iter().any(|name| word.starts_with(name)))
+    }
+
+    /// Whether the series measures use, where zero means none, rather than a level such as temperature.
+    pub fn is_load(&self) -> bool {
+        const LEVELS: [&str; 7] = ["temp", "volt", "freq", "humid", "press", "factor", "irrad"];
+        let Series { channel, unit, kind, .. } = self.series;
+        let (channel, unit) = (channel.to_lowercase(), unit.to_lowercase());
+        let bare = unit.trim_start_matches(['k', 'm']);
+        *kind != SeriesKind::Gauge
+            || matches!(bare, "w" | "va" | "a" | "wh" | "3/h")
+            || (unit.is_empty() && !LEVELS.iter().any(|level| channel.contains(level)))
+    }
+}
+
+/// The value below which this share of them lie, or NaN if there are none. NaNs are left out.
+fn quantile(values: impl IntoIterator<Item = f32>, share: f32) -> f64 {
+    let (mut kept, mut count) = ([0.0; 32], 0);
+    for (slot, value) in kept.iter_mut().zip(values.into_iter().filter(|value| !value.is_nan())) {
+        *slot = value;
+        count += 1;
+    }
+    if count == 0 {
+        return f64::NAN;
+    }
+    let rank = ((count - 1) as f32 * share).round() as usize;
+    f64::from(*kept[..count].select_nth_unstable_by(rank, f32::total_cmp).1)
+}

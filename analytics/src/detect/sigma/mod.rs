@@ -1,0 +1,171 @@
+//! `sigma`: flags readings outside mean ± kσ of the recent past.
+//!
+//! A kettle is such an outlier several times a day. So a run of outliers becomes an alert only when it
+//! also leaves the range that the series routinely covers.
+
+mod window;
+
+use serde::{Deserialize, Serialize};
+use wattmesh_protocol::{AlertKind, Flags, HOUR, MINUTE, Millis, Outlier, Pace, Period, Rate, Severity};
+
+use self::window::{BUCKETS, Window};
+use super::routine::Routine;
+use super::{Detector, Episode, Scene};
+use crate::cleaning::{Marks, Sample};
+use crate::wording::between;
+
+/// Outliers reported one by one, per series and by event time. The rest are only flagged.
+const OUTLIER_RATE: Rate = Rate { every: MINUTE, burst: 10 };
+/// Larger values count as this large, so that their squares stay finite.
+const LARGEST: f64 = 1e100;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Sigma {
+    k: f64,
+    window: Period,
+    /// The window reaches back further when it needs to for this many readings.
+    min_readings: u32,
+    /// Readings needed before any is judged.
+    warm_up: u32,
+    min_sigma: Option<f64>,
+}
+
+impl Default for Sigma {
+    fn default() -> Self {
+        Sigma { k: 4.0, window: Period(HOUR), min_readings: 60, warm_up: 20, min_sigma: None }
+    }
+}
+
+/// What `sigma` remembers of one series.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Recent {
+    window: Window,
+    routine: Routine,
+    seen: u32,
+    run: Option<Box<Run>>,
+    outliers: Pace,
+}
+
+/// Outliers under an alert.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Run {
+    episode: Box<Episode>,
+    /// Where normal ends. The live band soon widens to take the run in, which is no recovery.
+    edge: f64,
+    readings: u32,
+}
+
+impl Sigma {
+    pub fn check(&self) -> Result<(), &'static str> {
+        if !(self.k > 0.0 && self.k.is_finite()) {
+            Err("`k` must be above zero")
+        } else if !(2..=10_000).contains(&self.min_readings) {
+            Err("`min_readings` must be from 2 to 10000")
+        } else if self.warm_up < 2 {
+            Err("`warm_up` must be 2 or more")
+        } else if !self.min_sigma.is_none_or(|floor| (0.0..f64::INFINITY).contains(&floor)) {
+            Err("`min_sigma` must be zero or more")
+        } else {
+            Ok(())
+        }
+    }
+
+    #[cold]
+    fn judge(&self, recent: &mut Recent, sample: &Sample, scene: &mut Scene<'_>) {
+        let (Sample { time, value, .. }, mean) = (*sample, recent.window.mean());
+        if let Some(ended) = recent.run.take_if(|run| !self.goes_on(run, sample, scene)) {
+            ended.episode.resolve(time, time, scene);
+        }
+        // Without a floor, the last digit of a steady series would be an outlier.
+        let sigma = recent.window.sigma().max(self.min_sigma.unwrap_or((0.01 * mean.abs()).max(0.001)));
+        if (value - mean).abs() <= self.k * sigma {
+            return;
+        }
+        scene.flags[sample.row as usize] |= Flags::OUTLIER;
+        scene.report.outliers += 1;
+        if recent.outliers.allows(OUTLIER_RATE, time) {
+            let (meter, channel) = (scene.series.meter.clone(), scene.series.channel.clone());
+            let outlier = Outlier { meter, channel, unit: scene.unit(sample), time, value, mean, sigma };
+            scene.report.findings.outliers.push(outlier);
+        }
+        if recent.run.is_none() {
+            recent.run = open(&recent.routine, mean, self.k * sigma, sample, scene);
+        }
+    }
+
+    /// Takes the next reading, unless it is normal again or the run has become the whole window.
+    fn goes_on(&self, run: &mut Run, sample: &Sample, scene: &Scene<'_>) -> bool {
+        let is_the_new_normal =
+            run.readings >= self.min_readings && sample.time - run.episode.alert.start >= self.window.0;
+        let is_beyond = if run.episode.is_high() { sample.value > run.edge } else { sample.value < run.edge };
+        if is_beyond {
+            run.readings = run.readings.saturating_add(1);
+            run.episode.reach(sample.value, scene);
+        }
+        is_beyond && !is_the_new_normal
+    }
+}
+
+fn open(
+    routine: &Routine,
+    mean: f64,
+    reach: f64,
+    sample: &Sample,
+    scene: &mut Scene<'_>,
+) -> Option<Box<Run>> {
+    let (value, usual) = (sample.value, routine.usual());
+    let (low, high) = (f64::from(usual.low), f64::from(usual.high));
+    if (low..=high).contains(&value) && !routine.is_seasoned() {
+        return None;
+    }
+    let bounds = routine.bounds(scene.is_load());
+    // A young series' bounds are wide, but tenfold is news whatever its range.
+    let is_tenfold = mean > 0.0 && value >= 8.0 * mean && value >= 2.0 * high;
+    let (kind, edge) = match value {
+        _ if value > mean && (value > bounds.high || is_tenfold) => {
+            (AlertKind::Spike, (mean + reach).max(high))
+        }
+        _ if value < mean && value < bounds.low => {
+            (AlertKind::Dropout, (mean - reach).min(low).max(bounds.low))
+        }
+        _ => return None,
+    };
+    let severity =
+        if kind == AlertKind::Spike && routine.has_seen(value) { Severity::Info } else { Severity::Warning };
+    let context = format!("it is usually {}", between(low, high, &scene.unit(sample)));
+    let episode = Episode::new("sigma", kind, sample.time, sample, mean, scene).showing(context, scene);
+    Some(Box::new(Run { episode: episode.fire(severity, scene), edge, readings: 1 }))
+}
+
+impl Detector for Sigma {
+    type Memory = Recent;
+
+    fn inspect(&self, recent: &mut Recent, samples: &[Sample], scene: &mut Scene<'_>) {
+        let (bucket_width, least) = (self.window.0 / BUCKETS, f64::from(self.min_readings));
+        for sample in samples {
+            if sample.marks.contains(Marks::FINER) {
+                recent.routine.relearn();
+            }
+            if !sample.is_fit_to_judge() {
+                continue;
+            }
+            let value = sample.value.clamp(-LARGEST, LARGEST);
+            recent.routine.turn(sample.time);
+            recent.window.slide(sample.time - self.window.0, least);
+            if recent.seen < self.warm_up {
+                recent.seen += 1;
+            } else if recent.run.is_some() || recent.window.is_outside(value, self.k) {
+                self.judge(recent, sample, scene);
+            }
+            recent.window.push(sample.time, value, bucket_width);
+            recent.routine.note(value, recent.run.is_some());
+        }
+    }
+
+    fn finish(recent: Recent, now: Millis, scene: &mut Scene<'_>) {
+        if let Some(run) = recent.run {
+            run.episode.resolve(now, now, scene);
+        }
+    }
+}

@@ -1,0 +1,39 @@
+//! What comes of some readings, apart from their flags.
+
+use wattmesh_protocol::{Findings, Millis, SeriesId};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Report {
+    pub findings: Findings,
+    /// Readings flagged as outliers; `findings` has only as many as the rate allows.
+    pub outliers: u64,
+    /// For the correlator.
+    pub votes: Vec<(SeriesId, Vote)>,
+    /// Set it to `Some` to learn what the detectors saw and expected.
+    pub trace: Option<Trace>,
+}
+
+/// How one series stands, so that the correlator can tell how the fleet does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Vote {
+    /// It has a known base load on the day that holds this time.
+    Present(Millis),
+    /// It has been below that base load within a day of the hour that holds this time.
+    Low(Millis),
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Trace {
+    /// The values that were judged: a gauge's readings, or a counter's rate.
+    pub samples: Vec<(SeriesId, Millis, f64)>,
+    pub bands: Vec<Band>,
+}
+
+/// What a series usually does in the hour that starts at `time`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Band {
+    pub series: SeriesId,
+    pub time: Millis,
+    pub low: f64,
+    pub high: f64,
+}
