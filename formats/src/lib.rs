@@ -19,6 +19,7 @@ mod reader;
 mod record;
 mod text;
 mod time;
+pub mod weather;
 
 pub use decoder::{Decoder, State, Step, WINDOW};
 pub use error::{BadLine, Error};

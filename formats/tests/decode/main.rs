@@ -6,6 +6,7 @@ mod properties;
 mod real_data;
 mod tables;
 mod times;
+mod weather;
 
 use wattmesh_formats::output::CsvWriter;
 use wattmesh_formats::{Error, Hints, Pipe};
