@@ -44,8 +44,12 @@ fn way(alert: &Alert) -> Way {
 impl Story {
     fn takes(&self, alert: &Alert) -> bool {
         let same_way = match (way(&self.alert), way(alert)) {
-            // A meter that freezes at an odd value was odd before it was known to be frozen.
-            (Way::Up | Way::Down, Way::Flat) => self.alert.start >= alert.start,
+            // A meter that freezes during a slow change of level has a second problem.
+            (Way::Up | Way::Down, Way::Flat) => {
+                let is_slow =
+                    matches!(self.alert.kind, AlertKind::Surge | AlertKind::LeftOn | AlertKind::UnderReading);
+                !is_slow || self.alert.start >= alert.start
+            }
             (Way::Flat, Way::Up | Way::Down) => true,
             (mine, theirs) => mine == theirs,
         };

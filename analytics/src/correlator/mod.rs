@@ -22,7 +22,14 @@ pub struct Correlator {
     /// Alerts that were played down since the fleet was low too, and when to look again.
     excused: BTreeMap<AlertId, (Alert, Millis)>,
     /// The last revision passed on, of each firing alert.
-    revisions: BTreeMap<AlertId, u32>,
+    told: BTreeMap<AlertId, Told>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+struct Told {
+    revision: u32,
+    severity: Severity,
+    raised: Millis,
 }
 
 impl Correlator {
@@ -61,7 +68,7 @@ impl Correlator {
         let was_excused = self.excused.remove(&alert.id).is_some();
         let is_new = alert.revision == 1 && alert.kind == AlertKind::UnderReading;
         if (was_excused && alert.severity == Severity::Warning)
-            || (is_new && self.census.is_low(alert.revised, 0.5))
+            || (is_new && self.census.is_low(alert.revised, 0.6))
         {
             if alert.is_firing() {
                 self.excused.insert(alert.id, (alert.clone(), alert.revised + 6 * HOUR));
@@ -90,12 +97,22 @@ impl Correlator {
         self.folds.advance(now, news);
     }
 
-    /// Folding and excusing add and remove revisions.
+    /// Folding and excusing add and remove revisions, and move the time at which users were warned.
     fn renumber(&mut self, alert: &mut Alert) {
-        let last = self.revisions.remove(&alert.id);
-        alert.revision = last.map_or(if alert.is_firing() { 1 } else { alert.revision }, |last| last + 1);
+        if let Some(Told { revision, severity, raised }) = self.told.remove(&alert.id) {
+            alert.revision = revision + 1;
+            alert.severity = alert.severity.max(severity);
+            if severity > Severity::Info || alert.severity == Severity::Info {
+                alert.raised = raised;
+            }
+        } else if alert.is_firing() {
+            alert.revision = 1;
+        }
         if alert.is_firing() {
-            self.revisions.insert(alert.id, alert.revision);
+            self.told.insert(
+                alert.id,
+                Told { revision: alert.revision, severity: alert.severity, raised: alert.raised },
+            );
         }
     }
 }

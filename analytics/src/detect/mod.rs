@@ -9,11 +9,14 @@ pub mod silence;
 
 use std::sync::Arc;
 
-use wattmesh_protocol::{Alert, Flags, Millis, Series, SeriesId, SeriesKind};
+use wattmesh_protocol::{Alert, DAY, Flags, Millis, Series, SeriesId, SeriesKind};
 
 pub use self::episode::Episode;
 use crate::cleaning::{Marks, Sample, rate_unit};
 use crate::{Report, Weather};
+
+/// A meter that has been dead for this long has been switched off, and is learned afresh.
+const DEAD_FOR_GOOD: Millis = 90 * DAY;
 
 pub trait Detector {
     type Memory: Default;

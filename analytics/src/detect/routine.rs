@@ -8,13 +8,15 @@ use std::collections::VecDeque;
 use serde::{Deserialize, Serialize};
 use wattmesh_protocol::{DAY, Millis};
 
-use super::quantile;
+use super::{Scene, quantile};
 
 const DAYS: usize = 28;
 /// With fewer days than this, it has not seen a whole week's habits.
 const SEASONED_FROM: u8 = 7;
 /// A high that came on this many days is routine. Lows take half of all days: a meter may fail often.
 const HABIT_DAYS: usize = 3;
+/// What dips this often in one day, and not to zero, is a load that cycles, as a heater does in spring.
+const CYCLING_DIPS: u8 = 3;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Routine {
@@ -33,6 +35,7 @@ pub struct Routine {
 struct Day {
     healthy: Range,
     faulty: Range,
+    dips: u8,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -56,7 +59,7 @@ impl Range {
 }
 
 impl Day {
-    const NONE: Day = Day { healthy: Range::NONE, faulty: Range::NONE };
+    const NONE: Day = Day { healthy: Range::NONE, faulty: Range::NONE, dips: 0 };
 
     fn all(&self) -> Range {
         self.healthy.join(self.faulty)
@@ -108,6 +111,18 @@ impl Routine {
         if is_faulty { &mut self.today.faulty } else { &mut self.today.healthy }.take(value as f32);
     }
 
+    /// Notes that an alert opens for a low value, and says whether it looks like a load that cycles.
+    /// A failing meter falls to zero, or to the same value each time.
+    pub fn note_dip(&mut self, value: f64) -> bool {
+        let is_alive = value != 0.0 && value as f32 != self.today.faulty.low;
+        self.today.dips = self.today.dips.saturating_add(is_alive.into());
+        if self.today.dips >= CYCLING_DIPS {
+            self.today.healthy.take(value as f32);
+            self.floor = self.floor.min(value);
+        }
+        is_alive && self.today.dips > 1
+    }
+
     /// It keeps what it knows, but trusts it as little as a fresh series' range.
     pub fn relearn(&mut self) {
         self.age = 0;
@@ -133,15 +148,21 @@ impl Routine {
 
     /// A load is far out at a multiple of its peak or a fraction of its floor. A level such as
     /// temperature has no true zero, so it is measured by the width of its range.
-    pub fn bounds(&self, is_load: bool) -> Bounds {
+    pub fn bounds(&self, scene: &Scene<'_>) -> Bounds {
         let usual = self.usual();
         let (low, high) = (f64::from(usual.low), f64::from(usual.high));
         let width = (high - low).max(0.05 * high.abs()).max(0.001);
-        match (self.is_seasoned(), is_load && low >= 0.0) {
-            (true, true) => Bounds { low: 0.3 * self.floor, high: (high + 0.5 * width).max(1.4 * high) },
+        // A floor that is next to nothing is standby noise, and may vanish at any time. So may the sun.
+        let floor = if self.floor > 0.003 * high && !scene.is_export() { self.floor } else { 0.0 };
+        match (self.is_seasoned(), scene.is_load() && low >= 0.0) {
+            (true, true) => Bounds { low: 0.3 * floor, high: (high + 0.5 * width).max(1.4 * high) },
             (true, false) => Bounds { low: low - 0.5 * width, high: high + 0.5 * width },
-            (false, true) => Bounds { low: (low - 2.0 * width).max(0.1 * low), high: high + 2.0 * width },
-            (false, false) => Bounds { low: low - 2.0 * width, high: high + 2.0 * width },
+            // Troughs that longer readings averaged out can be of any depth.
+            (false, true) if self.past.len() > self.age.into() => {
+                Bounds { low: low.min(f64::MIN_POSITIVE), high: high + 4.0 * width }
+            }
+            (false, true) => Bounds { low: (low - 4.0 * width).max(0.1 * low), high: high + 4.0 * width },
+            (false, false) => Bounds { low: low - 4.0 * width, high: high + 4.0 * width },
         }
     }
 
@@ -164,6 +185,8 @@ impl Routine {
         self.usual = days().map(|day| day.healthy).fold(Range::NONE, Range::join);
         let recent = || days().rev().take(self.age.into());
         self.floor = quantile(recent().map(|day| day.healthy.low), 0.2);
+        let cycling = days().filter(|day| day.dips >= CYCLING_DIPS);
+        self.floor = cycling.map(|day| f64::from(day.all().low)).fold(self.floor, f64::min);
         if self.seen != Range::NONE {
             let mut highs: Vec<f32> = days().map(|day| day.faulty.high).collect();
             highs.sort_by(|a, b| b.total_cmp(a));

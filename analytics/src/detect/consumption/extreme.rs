@@ -42,7 +42,7 @@ impl Extreme {
         scene: &mut Scene<'_>,
     ) -> bool {
         if self.routine.turn(sample.time) {
-            self.bounds = self.routine.is_seasoned().then(|| self.routine.bounds(scene.is_load()));
+            self.bounds = self.routine.is_seasoned().then(|| self.routine.bounds(scene));
         }
         if self.episode.is_some() || self.bounds.is_some_and(|bounds| !bounds.hold(sample.value)) {
             self.judge(sample, profile, scene);
@@ -79,11 +79,13 @@ impl Extreme {
         // Halfway back, so that a value that hovers at the bound is one alert.
         self.normal =
             Bounds { low: (bounds.low + low.max(bounds.low)) / 2.0, high: (bounds.high + high) / 2.0 };
-        let (kind, is_familiar) = if value > bounds.high {
-            (AlertKind::Spike, self.routine.has_seen(value))
+        let kind = if value > bounds.high { AlertKind::Spike } else { AlertKind::Dropout };
+        let is_familiar = if kind == AlertKind::Spike {
+            self.routine.has_seen(value)
         } else {
-            (AlertKind::Dropout, false)
+            self.routine.note_dip(value)
         };
+        self.bounds = Some(self.routine.bounds(scene));
         let unit = scene.unit(sample);
         let (context, expected) =
             match profile.band(time).filter(|(low, high)| !(*low..=*high).contains(&value)) {

@@ -20,22 +20,19 @@ use self::idle::Idle;
 use self::profile::Profile;
 use self::shift::Shift;
 use self::stuck::Stuck;
-use super::{Detector, Scene};
+use super::{DEAD_FOR_GOOD, Detector, Scene};
 use crate::cleaning::{Marks, Sample};
-
-/// A meter that has been dead for this long has been switched off, and is learned afresh.
-const DEAD_FOR_GOOD: Millis = 90 * DAY;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Consumption {
-    /// When a lower level counts as normal. A higher one takes half as long: it is seldom the meter's fault.
+    /// When a lower level counts as normal. A higher one takes 70% as long: it is seldom the meter's fault.
     normal_after: Period,
 }
 
 impl Default for Consumption {
     fn default() -> Self {
-        Consumption { normal_after: Period(14 * DAY) }
+        Consumption { normal_after: Period(10 * DAY) }
     }
 }
 

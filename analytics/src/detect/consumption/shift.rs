@@ -19,11 +19,21 @@ const LOW: f64 = 0.72;
 const LOWISH: f64 = 0.8;
 /// And the use since the first low hour must be below this share of what was expected.
 const SHORTFALL: f64 = 0.72;
+const COMES_BACK_WITHIN: Millis = 14 * DAY;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Shift {
     stretch: Option<Box<Stretch>>,
     last_lowish: Option<Millis>,
+    previous: Option<Previous>,
+}
+
+/// The last change that was under an alert.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+struct Previous {
+    is_high: bool,
+    end: Millis,
+    lowest: f64,
 }
 
 /// Hours on one side of the usual base load.
@@ -40,6 +50,9 @@ struct Stretch {
     highest: f64,
     used: f64,
     expected: f64,
+    counted: u32,
+    /// A change that keeps coming back, such as heating in autumn, is learned.
+    is_a_habit: bool,
     episode: Option<Box<Episode>>,
 }
 
@@ -55,6 +68,13 @@ impl Baseline {
         let [_, typical, busy] = self.floors;
         let margin = (0.3 * self.mean).min(0.5 * (self.peak - busy));
         busy + margin.max(0.1 * busy).max(0.5 * (busy - typical))
+    }
+}
+
+impl Previous {
+    fn is_repeated_by(&self, stretch: &Stretch) -> bool {
+        let is_far_higher = self.is_high && stretch.lowest > 1.5 * self.lowest;
+        self.is_high == stretch.is_high && stretch.start - self.end <= COMES_BACK_WITHIN && !is_far_higher
     }
 }
 
@@ -91,9 +111,13 @@ impl Shift {
 
         let expected = profile.expected(hour.start);
         if let Some(ended) = self.stretch.take_if(|stretch| stretch.is_over(hour, is_high, expected))
+            && let previous = ended.as_previous()
             && let Some(episode) = ended.episode
         {
-            profile.forget_since(ended.start);
+            if !ended.is_a_habit {
+                profile.forget_since(ended.start);
+            }
+            self.previous = Some(previous);
             episode.resolve(ended.last, now.time, scene);
         }
         if self.stretch.is_none() && (is_high || is_low) {
@@ -102,14 +126,17 @@ impl Shift {
         let Some(stretch) = &mut self.stretch else { return Outcome::Nothing };
         stretch.add(hour, if stretch.is_high { is_high } else { is_low }, expected);
         if stretch.episode.is_none() {
+            stretch.is_a_habit = self.previous.is_some_and(|previous| previous.is_repeated_by(stretch));
             stretch.episode = stretch.open(&baseline, now, scene);
         }
         let lasted = stretch.last - stretch.start;
-        let is_normal_now = lasted >= if stretch.is_high { normal_after / 2 } else { normal_after };
+        let previous = stretch.as_previous();
+        let is_normal_now = lasted >= if stretch.is_high { normal_after * 7 / 10 } else { normal_after };
         let Some(mut episode) = self.stretch.take_if(|_| is_normal_now).and_then(|stretch| stretch.episode)
         else {
             return Outcome::Nothing;
         };
+        self.previous = Some(previous);
         episode.alert.message += &format!(". After {}, this counts as normal", length(lasted));
         episode.resolve(now.time, now.time, scene);
         Outcome::NewNormal
@@ -129,8 +156,14 @@ impl Stretch {
             highest,
             used: 0.0,
             expected: 0.0,
+            counted: 0,
+            is_a_habit: false,
             episode: None,
         }
+    }
+
+    fn as_previous(&self) -> Previous {
+        Previous { is_high: self.is_high, end: self.last, lowest: self.lowest }
     }
 
     /// One hour at the old base load ends a rise. A meter that reads low shows it only in quiet
@@ -149,6 +182,7 @@ impl Stretch {
         }
         (self.lowest, self.highest) = (self.lowest.min(hour.mean), self.highest.max(hour.mean));
         if !expected.is_nan() {
+            self.counted += 1;
             self.used += hour.mean;
             self.expected += expected;
         }
@@ -169,14 +203,19 @@ impl Stretch {
                 "{name} has shown {:.0}% of its usual use for {lasted}, and as little as {floor} where its base load is {usual}",
                 100.0 * share
             );
-            (share < SHORTFALL).then_some((AlertKind::UnderReading, self.lowest, message))?
+            (share < SHORTFALL && self.swings_less(baseline)).then_some((
+                AlertKind::UnderReading,
+                self.lowest,
+                message,
+            ))?
         } else {
             let mut message = format!(
                 "{name} has not dropped below {floor} for {lasted}; it usually drops to {usual} every day"
             );
-            if let Some(weather) = self.weather_explains(baseline, now, scene) {
+            let habit = self.is_a_habit.then_some(", but it has done this before lately");
+            if let Some(excuse) = habit.or_else(|| self.weather_explains(baseline, now, scene)) {
                 severity = Severity::Info;
-                message += weather;
+                message += excuse;
             }
             // A load that was left on fills the quiet hours. A surge lifts the busy ones too.
             let kind = if self.highest > 1.2 * baseline.peak && share > 1.4 {
@@ -191,13 +230,20 @@ impl Stretch {
         Some(episode.saying(message).fire(severity, scene))
     }
 
+    /// A meter that reads low shrinks the use above the base load too. Switching off a steady load does not.
+    fn swings_less(&self, baseline: &Baseline) -> bool {
+        let swing = self.used - self.lowest * f64::from(self.counted);
+        let usual = (self.expected - baseline.floors[1] * f64::from(self.counted)).max(0.0);
+        swing < 0.85 * usual + 0.05 * self.expected
+    }
+
     /// Heating or cooling, on a day unlike any that the baseline has seen, may run all night.
     fn weather_explains(&self, baseline: &Baseline, now: &Sample, scene: &Scene<'_>) -> Option<&'static str> {
         match scene.weather.mean(now.time).filter(|_| self.used < 1.5 * self.expected)? {
-            celsius if celsius > baseline.warmest.max(20.0) => {
+            celsius if celsius > baseline.warmest.max(18.0) + 2.0 => {
                 Some(", but it has not been this warm for weeks")
             }
-            celsius if celsius < baseline.coldest.min(5.0) => {
+            celsius if celsius < baseline.coldest.min(7.0) - 2.0 => {
                 Some(", but it has not been this cold for weeks")
             }
             _ => None,

@@ -140,7 +140,7 @@ impl Stuck {
             days().fold((0.0, 0.0), |(c, r), day| (c + f64::from(day.changes), r + f64::from(day.repeats)));
         let chance = (repeats + 1.0) / (changes + repeats + 2.0);
         // Before it has seen a weekend, only a meter that hardly ever repeats itself can be judged.
-        if changes < 30.0 || (self.past.len() < 7 && (chance > 0.1 || value == 0.0)) {
+        if changes < 20.0 || (self.past.len() < 7 && (chance > 0.1 || value == 0.0)) {
             return (Millis::MAX, u32::MAX);
         }
         let healthy = quantile(days().map(|day| day.longest.max(0.0)), 0.95);

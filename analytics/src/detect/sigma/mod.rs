@@ -10,7 +10,7 @@ use wattmesh_protocol::{AlertKind, Flags, HOUR, MINUTE, Millis, Outlier, Pace, P
 
 use self::window::{BUCKETS, Window};
 use super::routine::Routine;
-use super::{Detector, Episode, Scene};
+use super::{DEAD_FOR_GOOD, Detector, Episode, Scene};
 use crate::cleaning::{Marks, Sample};
 use crate::wording::between;
 
@@ -43,6 +43,7 @@ pub struct Recent {
     window: Window,
     routine: Routine,
     seen: u32,
+    last: f64,
     run: Option<Box<Run>>,
     outliers: Pace,
 }
@@ -54,6 +55,8 @@ struct Run {
     /// Where normal ends. The live band soon widens to take the run in, which is no recovery.
     edge: f64,
     readings: u32,
+    is_dead: bool,
+    is_fault: bool,
 }
 
 impl Sigma {
@@ -96,8 +99,12 @@ impl Sigma {
 
     /// Takes the next reading, unless it is normal again or the run has become the whole window.
     fn goes_on(&self, run: &mut Run, sample: &Sample, scene: &Scene<'_>) -> bool {
-        let is_the_new_normal =
-            run.readings >= self.min_readings && sample.time - run.episode.alert.start >= self.window.0;
+        let lasted = sample.time - run.episode.alert.start;
+        let is_the_new_normal = if run.is_dead {
+            lasted >= DEAD_FOR_GOOD
+        } else {
+            run.readings >= self.min_readings && lasted >= self.window.0
+        };
         let is_beyond = if run.episode.is_high() { sample.value > run.edge } else { sample.value < run.edge };
         if is_beyond {
             run.readings = run.readings.saturating_add(1);
@@ -119,23 +126,34 @@ fn open(
     if (low..=high).contains(&value) && !routine.is_seasoned() {
         return None;
     }
-    let bounds = routine.bounds(scene.is_load());
+    let bounds = routine.bounds(scene);
     // A young series' bounds are wide, but tenfold is news whatever its range.
     let is_tenfold = mean > 0.0 && value >= 8.0 * mean && value >= 2.0 * high;
+    let is_far_below =
+        value < if low > 0.0 && scene.is_load() && routine.is_seasoned() { 0.3 * low } else { low };
     let (kind, edge) = match value {
         _ if value > mean && (value > bounds.high || is_tenfold) => {
             (AlertKind::Spike, (mean + reach).max(high))
         }
-        _ if value < mean && value < bounds.low => {
+        _ if value < mean && value < bounds.low && is_far_below => {
             (AlertKind::Dropout, (mean - reach).min(low).max(bounds.low))
         }
         _ => return None,
     };
-    let severity =
-        if kind == AlertKind::Spike && routine.has_seen(value) { Severity::Info } else { Severity::Warning };
+    // Before a load has shown a whole week, a few times its peak may be just its first morning.
+    let may_be_routine = scene.is_load() && !routine.is_seasoned() && !is_tenfold && value < 4.0 * high;
+    let is_mild = kind == AlertKind::Spike && (may_be_routine || routine.has_seen(value));
+    let severity = if is_mild { Severity::Info } else { Severity::Warning };
+    let is_dead = kind == AlertKind::Dropout && scene.is_load() && value.abs() <= 0.1 * low;
     let context = format!("it is usually {}", between(low, high, &scene.unit(sample)));
     let episode = Episode::new("sigma", kind, sample.time, sample, mean, scene).showing(context, scene);
-    Some(Box::new(Run { episode: episode.fire(severity, scene), edge, readings: 1 }))
+    Some(Box::new(Run {
+        episode: episode.fire(severity, scene),
+        edge,
+        readings: 1,
+        is_dead,
+        is_fault: !(may_be_routine && is_mild),
+    }))
 }
 
 impl Detector for Sigma {
@@ -159,7 +177,10 @@ impl Detector for Sigma {
                 self.judge(recent, sample, scene);
             }
             recent.window.push(sample.time, value, bucket_width);
-            recent.routine.note(value, recent.run.is_some());
+            // Days at one frozen value must not push the real ones out.
+            if std::mem::replace(&mut recent.last, value) != value || recent.seen == 1 {
+                recent.routine.note(value, recent.run.as_ref().is_some_and(|run| run.is_fault));
+            }
         }
     }
 

@@ -1,5 +1,4 @@
-//! Plans from the outside: readings in, flags and findings out.
-#![cfg(test)]
+//! `range`, `deadband` and `sigma`, as an agent runs them.
 
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
@@ -83,9 +82,9 @@ fn a_run_of_outliers_is_one_alert_that_lasts_as_long_as_the_run() {
 #[test]
 fn a_lasting_change_becomes_normal() {
     let mut bench = Bench::new(json!([]));
-    bench.feed(&calm(100)).feed(&[0.0; 200]);
+    bench.feed(&calm(100)).feed(&[20.0; 200]);
     let ends: Vec<_> = bench.alerts().iter().map(|alert| (alert.kind, alert.end)).collect();
-    assert_eq!(ends, [(AlertKind::Dropout, None), (AlertKind::Dropout, Some(160 * MINUTE))]);
+    assert_eq!(ends, [(AlertKind::Spike, None), (AlertKind::Spike, Some(160 * MINUTE))]);
 }
 
 #[test]
@@ -118,7 +117,8 @@ fn batch_sizes_and_restarts_change_nothing() {
     let stages = || json!([{"kind": {"deadband": {"band": 0.5}}}]);
     for seed in 0..20 {
         let mut random = Xoshiro256PlusPlus::seed_from_u64(seed);
-        let values: Vec<f64> = (0..600).map(|_| (5.0 * random.random::<f64>().powi(30)).exp()).collect();
+        let values: Vec<f64> =
+            (0..600).map(|_| (5.0 * random.random::<f64>().powi(30)).exp()).chain([1e4]).collect();
         let (mut whole, mut pieces) = (Bench::new(stages()), Bench::new(stages()));
         whole.feed(&values);
         for piece in values.chunks(random.random_range(1..40)) {
