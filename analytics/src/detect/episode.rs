@@ -59,7 +59,11 @@ impl Episode {
 
     /// Whether the series is above what was expected.
     pub fn is_high(&self) -> bool {
-        self.alert.value > self.alert.expected
+        match self.alert.kind {
+            AlertKind::Spike => true,
+            AlertKind::Dropout => false,
+            _ => self.alert.value > self.alert.expected,
+        }
     }
 
     /// Keeps the value if it is the most extreme so far.

@@ -122,6 +122,14 @@ fn faults_do_not_train_it_however_long_or_often() {
 }
 
 #[test]
+fn a_flickering_meter_does_not_flood_its_owner() {
+    let mut is_on = true;
+    let flicker = |kw| if std::mem::replace(&mut is_on, kw * 100.0 % 1.0 < 0.5) { 0.0 } else { kw };
+    let alerts = detect(&[Meter::office("office", 30, MINUTE).change(during(20, 0, 48), flicker)]).warnings();
+    assert!(alerts.len() == 2 && alerts[1].end > Some(22 * DAY - HOUR), "{alerts:#?}");
+}
+
+#[test]
 fn a_lasting_change_becomes_normal_and_is_watched_again() {
     for (factor, by_day) in [(0.5, 41), (2.0, 38), (5.0, 38)] {
         let changed = Meter::office("office", 100, HOUR).change(30 * DAY..100 * DAY, |kw| kw * factor);

@@ -1,7 +1,7 @@
 //! Spikes and dropouts: single readings far outside all that the series routinely does.
 
 use serde::{Deserialize, Serialize};
-use wattmesh_protocol::{AlertKind, DAY, Millis, Severity};
+use wattmesh_protocol::{AlertKind, DAY, HOUR, Millis, Severity};
 
 use super::profile::Profile;
 use crate::cleaning::Sample;
@@ -9,16 +9,21 @@ use crate::detect::routine::{Bounds, Routine};
 use crate::detect::{Episode, Scene};
 use crate::wording::between;
 
-/// A level that stays out of range this long has moved there. A dropout is no level, and waits far longer.
-const MOVED_AFTER: Millis = 7 * DAY;
+/// A level that stays out of range this long has moved there. A dead meter is no level, and waits far longer.
+const MOVED_AFTER: Millis = 5 * DAY;
+/// A dropout that is back within this long is a flickering one, and resolves only after as long a calm.
+const FLICKER: Millis = 3 * HOUR;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Extreme {
     routine: Routine,
     /// Today's, once the series is seasoned. Until then `sigma` watches it.
     bounds: Option<Bounds>,
-    /// While an alert is open, the values that end it.
-    normal: Bounds,
+    /// While readings are out of bounds, the values that end that.
+    normal: Option<Bounds>,
+    /// When a dropout last ended, and whether the open one came soon after another.
+    recovered: Option<Millis>,
+    flickers: bool,
     pub episode: Option<Box<Episode>>,
 }
 
@@ -45,40 +50,57 @@ impl Extreme {
             self.bounds = self.routine.is_seasoned().then(|| self.routine.bounds(scene));
         }
         if self.episode.is_some() || self.bounds.is_some_and(|bounds| !bounds.hold(sample.value)) {
-            self.judge(sample, profile, scene);
+            self.follow(sample, scene);
+            if self.normal.is_none() {
+                self.judge(sample, profile, scene);
+            }
         }
         if !is_suspect {
-            self.routine.note(sample.value, self.episode.is_some());
+            self.routine.note(sample.value, self.normal.is_some());
         }
         // Only a meter that is all but dead says nothing about the level of its load.
-        self.episode.is_none() || sample.value > 0.1 * self.routine.floor()
+        self.normal.is_none() || sample.value > 0.1 * self.routine.floor()
+    }
+
+    /// Carries the open alert on, or ends it.
+    #[cold]
+    fn follow(&mut self, &Sample { time, value, .. }: &Sample, scene: &mut Scene<'_>) {
+        let Some(episode) = &mut self.episode else { return };
+        let (is_high, age) = (episode.is_high(), time - episode.alert.start);
+        if self.normal.is_some_and(|normal| if is_high { value > normal.high } else { value < normal.low }) {
+            episode.reach(value, scene);
+            if age >= MOVED_AFTER && (is_high || !scene.is_load()) {
+                self.resolve(time, time, scene);
+                self.relearn();
+            } else if age >= DAY && !is_high {
+                episode.escalate(Severity::Critical, time, scene);
+            }
+            return;
+        }
+        if self.normal.take().is_some() && !is_high {
+            self.recovered = Some(time);
+        }
+        let end = self.recovered.filter(|_| !is_high).unwrap_or(time);
+        let is_spike = self.bounds.is_some_and(|bounds| value > bounds.high);
+        if !self.flickers || is_spike || time - end >= FLICKER {
+            self.resolve(end, time, scene);
+        }
+    }
+
+    fn resolve(&mut self, end: Millis, now: Millis, scene: &mut Scene<'_>) {
+        self.normal = None;
+        self.episode.take().into_iter().for_each(|episode| episode.resolve(end, now, scene));
     }
 
     #[cold]
     fn judge(&mut self, sample: &Sample, profile: &Profile, scene: &mut Scene<'_>) {
         let Sample { time, value, .. } = *sample;
-        if let Some(episode) = &mut self.episode {
-            let (is_high, age) = (episode.is_high(), time - episode.alert.start);
-            let goes_on = if is_high { value > self.normal.high } else { value < self.normal.low };
-            let has_moved = age >= MOVED_AFTER && (is_high || !scene.is_load());
-            if goes_on && !has_moved {
-                episode.reach(value, scene);
-                if age >= DAY && !is_high {
-                    episode.escalate(Severity::Critical, time, scene);
-                }
-                return;
-            }
-            self.episode.take().into_iter().for_each(|episode| episode.resolve(time, time, scene));
-            if goes_on {
-                return self.relearn();
-            }
-        }
         let Some(bounds) = self.bounds.filter(|bounds| !bounds.hold(value)) else { return };
         let usual = self.routine.usual();
         let (low, high) = (f64::from(usual.low), f64::from(usual.high));
         // Halfway back, so that a value that hovers at the bound is one alert.
         self.normal =
-            Bounds { low: (bounds.low + low.max(bounds.low)) / 2.0, high: (bounds.high + high) / 2.0 };
+            Some(Bounds { low: (bounds.low + low.max(bounds.low)) / 2.0, high: (bounds.high + high) / 2.0 });
         let kind = if value > bounds.high { AlertKind::Spike } else { AlertKind::Dropout };
         let is_familiar = if kind == AlertKind::Spike {
             self.routine.has_seen(value)
@@ -86,15 +108,17 @@ impl Extreme {
             self.routine.note_dip(value)
         };
         self.bounds = Some(self.routine.bounds(scene));
-        let unit = scene.unit(sample);
-        let (context, expected) =
-            match profile.band(time).filter(|(low, high)| !(*low..=*high).contains(&value)) {
-                Some((low, high)) => (
-                    format!("it is usually {} at this hour", between(low, high, &unit)),
-                    profile.expected(time).max(low).min(high),
-                ),
-                None => (format!("it is usually {}", between(low, high, &unit)), (low + high) / 2.0),
-            };
+        if self.episode.is_some() {
+            return;
+        }
+        self.flickers =
+            kind == AlertKind::Dropout && self.recovered.is_some_and(|recovered| time - recovered < FLICKER);
+
+        let (unit, band) =
+            (scene.unit(sample), profile.band(time).filter(|(low, high)| !(*low..=*high).contains(&value)));
+        let (when, (low, high)) = band.map_or(("", (low, high)), |band| (" at this hour", band));
+        let context = format!("it is usually {}{when}", between(low, high, &unit));
+        let expected = profile.expected(time).max(low).min(high);
         let episode =
             Episode::new("consumption", kind, time, sample, expected, scene).showing(context, scene);
         self.episode =

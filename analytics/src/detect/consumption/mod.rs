@@ -9,6 +9,7 @@ mod hours;
 mod idle;
 mod profile;
 mod shift;
+mod stretch;
 mod stuck;
 
 use serde::{Deserialize, Serialize};
@@ -26,7 +27,7 @@ use crate::cleaning::{Marks, Sample};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Consumption {
-    /// When a lower level counts as normal. A higher one takes 70% as long: it is seldom the meter's fault.
+    /// When a lower level counts as normal. A higher one takes half as long: it is seldom the meter's fault.
     normal_after: Period,
 }
 

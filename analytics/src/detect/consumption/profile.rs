@@ -59,7 +59,6 @@ impl Brief {
 pub struct Baseline {
     /// The daily floor: on a quiet day, a typical one and a busy one.
     pub floors: [f64; 3],
-    pub quietest_mean: f64,
     pub mean: f64,
     pub peak: f64,
     pub coldest: f64,
@@ -201,7 +200,6 @@ impl Baseline {
         };
         Some(Baseline {
             floors,
-            quietest_mean: at(|day| day.mean, 0.1),
             mean: at(|day| day.mean, 0.5),
             peak,
             coldest: celsius().fold(f64::NAN, f64::min),

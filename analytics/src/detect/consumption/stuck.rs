@@ -43,6 +43,7 @@ struct Day {
     /// The longest run that ended on it: its minutes and its value.
     longest: f32,
     value: f32,
+    was_stuck: bool,
 }
 
 impl Stuck {
@@ -75,27 +76,21 @@ impl Stuck {
 
     fn end_run(&mut self, next: &Sample, scene: &mut Scene<'_>) {
         let run = std::mem::take(&mut self.run);
-        let minutes = (run.length / MINUTE) as f32;
-        match self.episode.take() {
-            Some(mut episode) => {
-                let value = quantity(run.value.unwrap_or_default(), &episode.alert.unit);
-                episode.alert.message = format!(
-                    "{} was stuck at {value} for {}",
-                    name(scene.series),
-                    length(next.time - run.start)
-                );
-                episode.resolve(next.time, next.time, scene);
-                // A negative length marks a fault, which counts only if it comes on most days.
-                if minutes > self.today.longest.abs() {
-                    (self.today.longest, self.today.value) = (-minutes, run.value.unwrap_or_default() as f32);
-                }
-            }
-            None => {
-                self.today.repeats = self.today.repeats.saturating_add(run.repeats);
-                if minutes > self.today.longest.abs() {
-                    (self.today.longest, self.today.value) = (minutes, run.value.unwrap_or_default() as f32);
-                }
-            }
+        let (minutes, value) = ((run.length / MINUTE) as f32, run.value.unwrap_or_default());
+        if minutes > self.today.longest {
+            self.today = Day {
+                longest: minutes,
+                value: value as f32,
+                was_stuck: self.episode.is_some(),
+                ..self.today
+            };
+        }
+        if let Some(mut episode) = self.episode.take() {
+            let (value, lasted) = (quantity(value, &episode.alert.unit), length(next.time - run.start));
+            episode.alert.message = format!("{} was stuck at {value} for {lasted}", name(scene.series));
+            episode.resolve(next.time, next.time, scene);
+        } else {
+            self.today.repeats = self.today.repeats.saturating_add(run.repeats);
         }
         if next.time >= self.midnight {
             self.midnight = (next.time.div_euclid(DAY) + 1) * DAY;
@@ -143,10 +138,13 @@ impl Stuck {
         if changes < 20.0 || (self.past.len() < 7 && (chance > 0.1 || value == 0.0)) {
             return (Millis::MAX, u32::MAX);
         }
-        let healthy = quantile(days().map(|day| day.longest.max(0.0)), 0.95);
-        let habit = quantile(days().map(|day| day.longest.abs()), 0.5);
+        let healthy = quantile(days().filter(|day| !day.was_stuck).map(|day| day.longest), 0.95);
+        // A run that had an alert counts only if one comes on most days.
+        let habit = quantile(days().map(|day| day.longest), 0.5);
         let rests_here = days()
-            .filter(|day| day.value == value as f32 && day.longest >= (12 * HOUR / MINUTE) as f32)
+            .filter(|day| {
+                !day.was_stuck && day.value == value as f32 && day.longest >= (12 * HOUR / MINUTE) as f32
+            })
             .count()
             >= 3;
         let longest = if rests_here { CLOSURE } else { (2.0 * healthy.max(habit)) as Millis * MINUTE };
