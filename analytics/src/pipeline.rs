@@ -40,6 +40,12 @@ impl Pipeline {
         }
     }
 
+    /// Resolves the series' alerts and drops what was learned of it.
+    pub fn forget(&mut self, id: SeriesId, catalog: &mut Catalog, report: &mut Report) {
+        self.visit(id, catalog, report, |lane, _, scene| std::mem::take(lane).route(&Plan::default(), scene));
+        self.route(id, catalog, report);
+    }
+
     fn route(&mut self, id: SeriesId, catalog: &mut Catalog, report: &mut Report) {
         self.visit(id, catalog, report, |lane, plan, scene| lane.route(plan, scene));
         catalog[id].thinned |= self.lanes[id.index()].thins(&self.plan);
