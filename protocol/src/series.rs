@@ -132,6 +132,10 @@ impl Catalog {
         Ok(id)
     }
 
+    pub fn find(&self, series: &Series) -> Option<SeriesId> {
+        self.ids.get(&identity(series)).copied()
+    }
+
     pub fn len(&self) -> usize {
         self.series.len()
     }
@@ -146,7 +150,8 @@ impl Catalog {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (SeriesId, &Series)> {
-        (0..).map(SeriesId).zip(&self.series)
+        // Unlike a `zip`, this skips ahead in one step.
+        self.series.iter().enumerate().map(|(index, series)| (SeriesId(index as u32), series))
     }
 }
 

@@ -21,6 +21,9 @@ const ALPN: &[u8] = b"wattmesh/1";
 /// The most agents behind one gateway: each is a stream on its link to the aggregator.
 pub const AGENTS_PER_GATEWAY: u32 = 20_000;
 
+/// An idle gateway sends its aggregator a packet this often.
+pub const GATEWAY_PULSE: Duration = Duration::from_secs(2);
+
 /// Which of the mesh's two links.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Hop {
@@ -31,13 +34,13 @@ pub enum Hop {
 
 impl Hop {
     fn transport(self, is_client: bool, segmentation_offload: bool) -> Arc<TransportConfig> {
-        let (pulse_s, idle_ms, streams, stream_window, window) = match self {
-            Hop::AgentToGateway => (25, 75_000, 4, 192 << 10, 256 << 10),
-            Hop::GatewayToAggregator => (2, 10_000, AGENTS_PER_GATEWAY, 1 << 20, 16 << 20),
+        let (pulse, idle_ms, streams, stream_window, window) = match self {
+            Hop::AgentToGateway => (Duration::from_secs(25), 75_000, 4, 192 << 10, 256 << 10),
+            Hop::GatewayToAggregator => (GATEWAY_PULSE, 10_000, AGENTS_PER_GATEWAY, 1 << 20, 16 << 20),
         };
         let mut transport = TransportConfig::default();
         transport
-            .keep_alive_interval(is_client.then_some(Duration::from_secs(pulse_s)))
+            .keep_alive_interval(is_client.then_some(pulse))
             .max_idle_timeout(Some(VarInt::from_u32(idle_ms).into()))
             .max_concurrent_bidi_streams(VarInt::from_u32(if is_client { 0 } else { streams }))
             .max_concurrent_uni_streams(VarInt::from_u32(0))

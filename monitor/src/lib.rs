@@ -1,0 +1,12 @@
+//! Detection on a running node, shared by the agent and the aggregator.
+//!
+//! A [`Monitor`] is a pipeline and a correlator that a log can replay. All that reaches it apart from
+//! readings is a [`Change`], which the node writes to its log first. Only [`weather`] does I/O.
+
+mod attention;
+mod monitor;
+mod vigil;
+pub mod weather;
+
+pub use attention::Attention;
+pub use monitor::{Change, Monitor};

@@ -1,0 +1,168 @@
+//! A pipeline and a correlator, and all that they remember. It does no I/O and reads no clock.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use wattmesh_analytics::{Correlator, Pipeline, Plan, Report, Tier, Vote};
+use wattmesh_protocol::{Alert, Catalog, Columns, HOUR, Millis, Series};
+
+use crate::vigil::Vigil;
+use crate::weather::Temperatures;
+
+/// Call [`inspect`](Self::inspect) for the readings of one spool record, then [`conclude`](Self::conclude).
+/// Changes and checkpoints come between two records. The same records and changes give the same alerts.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Monitor {
+    pub catalog: Catalog,
+    pipeline: Pipeline,
+    /// No later tier will correlate the alerts or wait for the series.
+    is_last: bool,
+    correlator: Correlator,
+    vigil: Vigil,
+    /// Those with a temperature.
+    hours: BTreeSet<i64>,
+    #[serde(skip)]
+    report: Report,
+    #[serde(skip)]
+    newest: Option<Millis>,
+}
+
+/// What a replay cannot work out from the readings. Series are named in full, since their numbers are not logged.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Change {
+    Plan {
+        plan: Plan,
+        is_last: bool,
+    },
+    /// These have had no reading for so long.
+    Waited(Vec<(Series, Millis)>),
+    Weather(Temperatures),
+    /// These are gone for good.
+    Retired(Vec<Series>),
+}
+
+impl Monitor {
+    /// The change that has it run this plan at this tier, unless it does already.
+    pub fn retune(&self, plan: Plan, tier: Tier) -> Option<Change> {
+        let is_last = tier != Tier::Edge;
+        (*self.plan() != plan || self.is_last != is_last).then_some(Change::Plan { plan, is_last })
+    }
+
+    /// The change that adds the first temperature of each hour that has none.
+    pub fn learn(&self, mut temperatures: Temperatures) -> Option<Change> {
+        temperatures.retain(|(time, _)| !self.hours.contains(&time.div_euclid(HOUR)));
+        temperatures.sort_by_key(|(time, _)| *time);
+        temperatures.dedup_by_key(|(time, _)| time.div_euclid(HOUR));
+        (!temperatures.is_empty()).then_some(Change::Weather(temperatures))
+    }
+
+    /// The change that forgets those of the agent's meters that are gone, if it has any.
+    pub fn retire(&self, agent: &str, is_gone: impl Fn(&str) -> bool) -> Option<Change> {
+        let gone: Vec<_> = self.expected(agent).filter(|series| is_gone(&series.meter)).cloned().collect();
+        (!gone.is_empty()).then_some(Change::Retired(gone))
+    }
+
+    /// Counts time in which the agent's readings could have arrived.
+    pub fn pass(&mut self, agent: &str, time: Millis) {
+        self.vigil.pass(agent, time);
+    }
+
+    /// The change that tells of the agent's overdue series. It may hold a reading back for `allowance`.
+    pub fn sweep(&mut self, agent: &str, allowance: Millis) -> Option<Change> {
+        let Monitor { catalog, pipeline, vigil, .. } = self;
+        let overdue: Vec<_> = (vigil.sweep(agent).map(|(id, waited)| (id, waited - allowance)))
+            .filter(|&(id, waited)| waited > 0 && pipeline.is_overdue(id, catalog, waited))
+            .map(|(id, waited)| (catalog[id].clone(), waited))
+            .collect();
+        (!overdue.is_empty()).then_some(Change::Waited(overdue))
+    }
+
+    pub fn apply(&mut self, change: Change) -> Report {
+        let Monitor { catalog, pipeline, vigil, hours, report, .. } = self;
+        let mut stays_last = self.is_last;
+        match change {
+            Change::Plan { plan, is_last } => {
+                pipeline.retune(plan, catalog, report);
+                stays_last = is_last;
+            }
+            Change::Waited(overdue) => {
+                let known =
+                    overdue.iter().filter_map(|(series, waited)| Some((catalog.find(series)?, waited)));
+                known.for_each(|(id, waited)| pipeline.wait(id, catalog, *waited, report));
+            }
+            Change::Weather(temperatures) => {
+                for (time, celsius) in temperatures {
+                    hours.insert(time.div_euclid(HOUR));
+                    pipeline.weather.add(time, celsius);
+                }
+            }
+            Change::Retired(gone) => {
+                for series in gone {
+                    if let Some(id) = catalog.find(&series).filter(|id| id.index() < vigil.len()) {
+                        pipeline.forget(id, catalog, report);
+                        vigil.give_up(id);
+                    }
+                }
+            }
+        }
+        // What the old plan leaves behind goes the way that its alerts went.
+        let report = self.conclude();
+        self.is_last = stays_last;
+        report
+    }
+
+    /// Flags an agent's readings and runs the detectors. `earlier` is what the agent found in them.
+    /// Series that are new in the catalog are taken to be this agent's.
+    pub fn inspect(&mut self, agent: &Arc<str>, columns: &mut Columns, earlier: Vec<Alert>) {
+        self.pipeline.inspect_after(earlier, &mut self.catalog, columns, &mut self.report);
+        if self.is_last {
+            for (_, series) in self.catalog.iter().skip(self.vigil.len()) {
+                self.correlator.enlist(&series.meter, agent);
+                self.vigil.enlist(agent);
+            }
+            self.vigil.hear(agent, columns.runs().map(|run| run.series));
+            self.newest = self.newest.max(columns.times.iter().copied().max());
+        }
+    }
+
+    /// Removes what the plan leaves out.
+    pub fn thin(&mut self, columns: &mut Columns) {
+        self.pipeline.thin(columns);
+    }
+
+    pub fn has_alerts(&self) -> bool {
+        !self.report.findings.alerts.is_empty()
+    }
+
+    /// What came of the readings since the last call, with their alerts seen together.
+    pub fn conclude(&mut self) -> Report {
+        let mut report = std::mem::take(&mut self.report);
+        if self.is_last {
+            // A replay meets the series in another order, and a meter's first vote counts.
+            report.votes.sort_by_key(|&(id, Vote::Present(time) | Vote::Low(time))| (time, id));
+            self.correlator.count(report.votes.drain(..), &self.catalog);
+            let now = self.newest.take().unwrap_or(Millis::MIN);
+            report.findings.alerts = self.correlator.correlate(report.findings.alerts, now);
+        }
+        report
+    }
+
+    pub fn plan(&self) -> &Plan {
+        self.pipeline.plan()
+    }
+
+    /// The agent's series that are not retired.
+    pub fn expected(&self, agent: &str) -> impl Iterator<Item = &Series> {
+        self.vigil.expected(agent).map(|id| &self.catalog[id])
+    }
+
+    pub fn weather_hours(&self) -> usize {
+        self.hours.len()
+    }
+
+    /// The temperature of the latest hour that has one.
+    pub fn celsius(&self) -> Option<f64> {
+        self.pipeline.weather.at((self.hours.last()? + 1) * HOUR - 1)
+    }
+}
