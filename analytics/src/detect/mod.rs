@@ -71,7 +71,10 @@ impl Scene<'_> {
 
     /// Whether the series measures use, where zero means none, rather than a level such as temperature.
     pub fn is_load(&self) -> bool {
-        const LEVELS: [&str; 7] = ["temp", "volt", "freq", "humid", "press", "factor", "irrad"];
+        const LEVELS: &[&str] = &[
+            "temp", "volt", "freq", "factor", "humid", "press", "irrad", "wind", "dew", "cloud", "rain",
+            "precip", "visib", "co2",
+        ];
         let Series { channel, unit, kind, .. } = self.series;
         let (channel, unit) = (channel.to_lowercase(), unit.to_lowercase());
         let bare = unit.trim_start_matches(['k', 'm']);

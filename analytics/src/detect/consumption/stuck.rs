@@ -111,7 +111,9 @@ impl Stuck {
         }
         let (longest, most) = self.run.limits.unwrap_or_else(|| self.limits(sample.value));
         self.run.limits = Some((longest, most));
-        if self.run.length <= longest || self.run.repeats <= most || scene.is_thinned {
+        // Humidity sits at its ceiling for as long as the fog lasts.
+        let is_saturated = &*scene.series.unit == "%" && sample.value >= 95.0 && self.run.length < CLOSURE;
+        if is_saturated || self.run.length <= longest || self.run.repeats <= most || scene.is_thinned {
             return;
         }
         let (value, lasted) = (quantity(sample.value, &scene.unit(sample)), length(self.run.length));
