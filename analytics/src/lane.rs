@@ -9,8 +9,10 @@ use crate::Plan;
 use crate::cleaning::{Cleaner, Marks, Sample, Timeline};
 use crate::detect::consumption::{Consumption, Model};
 use crate::detect::limit::{Limit, Watch};
+use crate::detect::parx::{Fits, Parx};
 use crate::detect::sigma::{Recent, Sigma};
 use crate::detect::silence::{Gaps, Silence};
+use crate::detect::three_day::{ThreeDay, Thresholds};
 use crate::detect::{Detector, Scene};
 use crate::filters::deadband::LastKept;
 use crate::plan::{Kind, Role};
@@ -31,6 +33,8 @@ enum Memory {
     Consumption(Box<Model>),
     Silence(Box<Gaps>),
     Limit(Box<Watch>),
+    ThreeDay(Box<Thresholds>),
+    Parx(Box<Fits>),
 }
 
 impl Memory {
@@ -42,6 +46,8 @@ impl Memory {
             Kind::Consumption(_) => Memory::Consumption(Box::default()),
             Kind::Silence(_) => Memory::Silence(Box::default()),
             Kind::Limit(_) => Memory::Limit(Box::default()),
+            Kind::ThreeDay(_) => Memory::ThreeDay(Box::default()),
+            Kind::Parx(_) => Memory::Parx(Box::default()),
         }
     }
 
@@ -56,6 +62,8 @@ impl Memory {
             Memory::Consumption(model) => Consumption::finish(*model, now, scene),
             Memory::Silence(gaps) => Silence::finish(*gaps, now, scene),
             Memory::Limit(watch) => Limit::finish(*watch, now, scene),
+            Memory::ThreeDay(thresholds) => ThreeDay::finish(*thresholds, now, scene),
+            Memory::Parx(fits) => Parx::finish(*fits, now, scene),
         }
     }
 }
@@ -108,6 +116,10 @@ impl Lane {
                     stage.run(memory, samples, restarts, scene)
                 }
                 (Kind::Limit(stage), Memory::Limit(memory)) => stage.run(memory, samples, restarts, scene),
+                (Kind::ThreeDay(stage), Memory::ThreeDay(memory)) => {
+                    stage.run(memory, samples, restarts, scene)
+                }
+                (Kind::Parx(stage), Memory::Parx(memory)) => stage.run(memory, samples, restarts, scene),
                 _ => {}
             }
         }

@@ -6,8 +6,10 @@ use wildmatch::WildMatch;
 
 use crate::detect::consumption::Consumption;
 use crate::detect::limit::Limit;
+use crate::detect::parx::Parx;
 use crate::detect::sigma::Sigma;
 use crate::detect::silence::Silence;
+use crate::detect::three_day::ThreeDay;
 use crate::filters::deadband::Deadband;
 use crate::filters::range::Range;
 
@@ -51,6 +53,8 @@ pub(crate) enum Kind {
     Consumption(Consumption),
     Silence(Silence),
     Limit(Limit),
+    ThreeDay(ThreeDay),
+    Parx(Parx),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -67,7 +71,9 @@ impl Kind {
         match self {
             Kind::Range(_) => Role::Flags,
             Kind::Limit(_) => Role::Guards,
-            Kind::Sigma(_) | Kind::Consumption(_) | Kind::Silence(_) => Role::Detects,
+            Kind::Sigma(_) | Kind::Consumption(_) | Kind::Silence(_) | Kind::ThreeDay(_) | Kind::Parx(_) => {
+                Role::Detects
+            }
             Kind::Deadband(_) => Role::Thins,
         }
     }
@@ -78,6 +84,8 @@ impl Kind {
             Kind::Deadband(deadband) => deadband.check(),
             Kind::Sigma(sigma) => sigma.check(),
             Kind::Limit(limit) => limit.check(),
+            Kind::ThreeDay(three_day) => three_day.check(),
+            Kind::Parx(parx) => parx.check(),
             Kind::Consumption(_) | Kind::Silence(_) => Ok(()),
         }
     }

@@ -7,6 +7,8 @@ pub struct Report {
     pub findings: Findings,
     /// Readings flagged as outliers; `findings` has only as many as the rate allows.
     pub outliers: u64,
+    /// Readings that `three_day` or `parx` let pass, having nothing to compare them with.
+    pub unjudged: u64,
     /// For the correlator.
     pub votes: Vec<(SeriesId, Vote)>,
     /// Set it to `Some` to learn what the detectors saw and expected.

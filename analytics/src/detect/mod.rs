@@ -3,9 +3,12 @@
 pub mod consumption;
 mod episode;
 pub mod limit;
+pub mod parx;
+mod past_days;
 mod routine;
 pub mod sigma;
 pub mod silence;
+pub mod three_day;
 
 use std::sync::Arc;
 

@@ -5,7 +5,7 @@
 //! long enough to be the new normal.
 
 mod extreme;
-mod hours;
+pub(super) mod hours;
 mod idle;
 mod profile;
 mod shift;
