@@ -1,69 +1,161 @@
-//! Reads files one after another, and tells the user how each went.
+//! Reads files one after another, and tells the user how they went, in few lines however many they are.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use indexmap::IndexMap;
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 use log::{error, warn};
-use wattmesh_formats::{Hints, Reader};
+use wattmesh_formats::{Hints, Reader, meter_name};
 use wattmesh_protocol::{Catalog, Rows};
 
 /// Readings handled at a time: they stay in the processor's cache.
 const CHUNK: usize = 16_384;
-/// Further bad lines of a file are only counted.
+/// Further bad lines, in all files together, are only counted.
 const BAD_LINES_SHOWN: u64 = 20;
+/// The same for layouts, and for files that fail or have bad lines.
+const FILES_SHOWN: usize = 10;
+/// A shorter run shows no progress bar.
+const PATIENCE: Duration = Duration::from_millis(700);
 
-/// A file that cannot be read does not stop the others, but the result is then an error.
 pub fn read_all(
     paths: &[PathBuf],
     hints: &Hints,
     catalog: &mut Catalog,
     mut take: impl FnMut(&mut Catalog, &Rows) -> Result<()>,
 ) -> Result<()> {
-    let mut failures = 0;
-    for path in paths {
-        if let Err(cause) = read_one(path, hints, catalog, &mut take)? {
-            error!("{}: {cause}", path.display());
-            failures += 1;
-        }
-    }
-    ensure!(failures == 0, "{failures} of {} files could not be read", paths.len());
-    Ok(())
+    let mut tour = Tour::default();
+    paths.iter().try_for_each(|path| tour.read(path, hints, catalog, &mut take))?;
+    tour.finish()
 }
 
-/// The inner error is the file's; the outer is `take`'s.
-fn read_one(
-    path: &Path,
-    hints: &Hints,
-    catalog: &mut Catalog,
-    take: &mut impl FnMut(&mut Catalog, &Rows) -> Result<()>,
-) -> Result<Result<(), wattmesh_formats::Error>> {
-    let mut reader = match Reader::open(path, hints) {
-        Ok(reader) => reader,
-        Err(cause) => return Ok(Err(cause)),
-    };
-    let (mut rows, mut bad_lines) = (Rows::default(), 0);
-    let outcome = loop {
-        rows.clear();
-        let more = reader.read(catalog, &mut rows, CHUNK, |bad| {
-            bad_lines += 1;
-            if bad_lines <= BAD_LINES_SHOWN {
-                warn!("{}: {bad}", path.display());
+/// A file that cannot be read does not stop the others, but [`finish`](Self::finish) is then an error.
+#[derive(Default)]
+pub struct Tour {
+    /// It says nothing of files that it reads a second time.
+    is_quiet: bool,
+    bar: Option<ProgressBar>,
+    files: usize,
+    failures: usize,
+    bad_lines: u64,
+    files_with_bad_lines: usize,
+    /// By description, less the meter's name.
+    layouts: IndexMap<String, Layout>,
+}
+
+struct Layout {
+    first: PathBuf,
+    description: String,
+    files: usize,
+}
+
+impl Tour {
+    /// With a progress bar, if standard error is a terminal.
+    pub fn of<'a>(paths: impl Iterator<Item = &'a Path>, task: &'static str) -> Result<Tour> {
+        let bytes = paths.filter_map(|path| path.metadata().ok()).map(|about| about.len()).sum();
+        let style = ProgressStyle::with_template("{msg} {wide_bar} {bytes} of {total_bytes}, {eta} left")?;
+        let bar = ProgressBar::with_draw_target(Some(bytes), ProgressDrawTarget::hidden());
+        let bar = bar.with_style(style).with_message(task).with_finish(ProgressFinish::AndClear);
+        Ok(Tour { bar: Some(bar), ..Tour::default() })
+    }
+
+    pub fn quiet(self) -> Tour {
+        Tour { is_quiet: true, ..self }
+    }
+
+    /// Only an error of `take` is returned.
+    pub fn read(
+        &mut self,
+        path: &Path,
+        hints: &Hints,
+        catalog: &mut Catalog,
+        mut take: impl FnMut(&mut Catalog, &Rows) -> Result<()>,
+    ) -> Result<()> {
+        self.files += 1;
+        let mut reader = match Reader::open(path, hints) {
+            Ok(reader) => reader,
+            Err(cause) => {
+                self.fail(path, cause);
+                return Ok(());
             }
-        });
-        take(catalog, &rows)?;
-        if !matches!(more, Ok(true)) {
-            break more.map(drop);
+        };
+        let (mut rows, earlier_bad_lines) = (Rows::default(), self.bad_lines);
+        let outcome = loop {
+            let before = reader.progress();
+            rows.clear();
+            let more = reader.read(catalog, &mut rows, CHUNK, |bad| {
+                self.bad_lines += 1;
+                self.tell(self.bad_lines <= BAD_LINES_SHOWN, || warn!("{}: {bad}", path.display()));
+            });
+            take(catalog, &rows)?;
+            self.advance(reader.progress() - before);
+            if !matches!(more, Ok(true)) {
+                break more;
+            }
+        };
+        match outcome {
+            Ok(_) => self.describe(path, hints, reader.description()),
+            Err(cause) => self.fail(path, cause),
         }
-    };
-    if outcome.is_ok() {
-        eprintln!("{}: {}", path.display(), reader.description());
+        if let count @ 1.. = self.bad_lines - earlier_bad_lines {
+            self.files_with_bad_lines += 1;
+            self.tell(self.files_with_bad_lines <= FILES_SHOWN, || {
+                warn!("{}: {} left out", path.display(), counted(count, "bad line"));
+            });
+        }
+        Ok(())
     }
-    if bad_lines > 0 {
-        warn!(
-            "{}: {bad_lines} bad {} left out",
-            path.display(),
-            if bad_lines == 1 { "line" } else { "lines" }
-        );
+
+    pub fn finish(self) -> Result<()> {
+        drop(self.bar);
+        for Layout { first, description, files } in self.layouts.values().take(FILES_SHOWN) {
+            let others = if *files > 1 { format!(" and {} more like it", files - 1) } else { String::new() };
+            eprintln!("{}{others}: {description}", first.display());
+        }
+        if let rest @ 1.. = self.layouts.values().skip(FILES_SHOWN).map(|layout| layout.files as u64).sum() {
+            eprintln!("{} had other layouts", counted(rest, "file"));
+        }
+        if self.files_with_bad_lines > FILES_SHOWN {
+            warn!(
+                "in all, {} bad lines of {} files were left out",
+                self.bad_lines, self.files_with_bad_lines
+            );
+        }
+        ensure!(self.failures == 0, "{} of {} files could not be read", self.failures, self.files);
+        Ok(())
     }
-    Ok(outcome)
+
+    fn describe(&mut self, path: &Path, hints: &Hints, description: String) {
+        let meter = hints.meter.as_deref().map_or_else(|| meter_name(path), String::from);
+        let layout = self.layouts.entry(description.replacen(&format!("meter {meter};"), "", 1));
+        layout.or_insert(Layout { first: path.into(), description, files: 0 }).files += 1;
+    }
+
+    fn fail(&mut self, path: &Path, cause: wattmesh_formats::Error) {
+        self.failures += 1;
+        self.tell(self.failures <= FILES_SHOWN, || error!("{}: {cause}", path.display()));
+    }
+
+    fn tell(&self, has_room: bool, say: impl FnOnce()) {
+        match &self.bar {
+            _ if self.is_quiet || !has_room => {}
+            Some(bar) => bar.suspend(say),
+            None => say(),
+        }
+    }
+
+    fn advance(&self, bytes: u64) {
+        let Some(bar) = &self.bar else { return };
+        bar.inc(bytes);
+        if bar.is_hidden() && bar.elapsed() > PATIENCE && bar.length() > Some(0) {
+            // This one stays hidden too, unless it is a terminal.
+            bar.set_draw_target(ProgressDrawTarget::stderr());
+        }
+    }
+}
+
+/// `1 meter`, or `1,200 meters`.
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{} {noun}{}", indicatif::HumanCount(count), if count == 1 { "" } else { "s" })
 }
