@@ -9,9 +9,13 @@ import json
 import os
 import random
 import subprocess
+import tempfile
+import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
+from itertools import islice
 from pathlib import Path
 
 from rig import Process, mesh, wait_until
@@ -73,6 +77,33 @@ def read(binaries: Path) -> Iterator[Row]:
     yield speed("`read`", peer.records, cpu_s, "")
 
 
+def run_watched(*command: str | Path) -> tuple[float, float]:
+    """The CPU-seconds and the peak MiB of a command that ends by itself."""
+    process, peak = Process(*command), 0.0
+    with suppress(IndexError):  # A process that has ended shows no memory.
+        while True:
+            peak = process.peak_mib()
+            time.sleep(0.002)
+    return process.wait().cpu_s, peak
+
+
+def detect(binaries: Path) -> Iterator[Row]:
+    peer = flink("sigma")
+    with tempfile.TemporaryDirectory() as folder:
+        plan, tenth, parts = Path(folder, "plan.toml"), Path(folder, "tenth"), list(peer.data.glob("csv/*.csv"))
+        tenth.mkdir()
+        for part in parts:
+            with part.open("rb") as lines, (tenth / part.name).open("wb") as start:
+                start.writelines(islice(lines, peer.records // len(parts) // 10))
+        for kind, job, target in [("sigma", "sigma", "5×"), ("three_day", "threshold", "2×"), ("", "sigma", "3×")]:
+            plan.write_text(f'[[stage]]\nkind = "{kind}"\n' if kind else "")
+            command = binaries / "wattmesh", "detect", "--plan", plan
+            (cpu_s, peak), (_, small_peak) = (run_watched(*command, data) for data in (peer.data / "csv", tenth))
+            work = f"`detect`, `{kind}` alone" if kind else "`detect`, default plan"
+            yield speed(work, peer.records, cpu_s, target, job)
+            yield "Its peak MiB", f"{peak:.1f}, and {small_peak:.1f} on a tenth of the input", ""
+
+
 def footprint(binaries: Path) -> Iterator[Row]:
     with mesh(binaries) as site:
         (site.folder / "meter.csv").write_text("".join(f"{1_700_000_000 + s},1.{s % 7}\n" for s in range(3600)))
@@ -103,6 +134,7 @@ BENCHES: dict[str, Callable[[Path], Iterator[Row]]] = {
     "mesh": whole_mesh,
     "json": json_lines,
     "read": read,
+    "detect": detect,
     "footprint": footprint,
 }
 

@@ -8,7 +8,7 @@ bitflags::bitflags! {
     /// What is known about a reading's quality. A flag never changes the value.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
     pub struct Flags: u8 {
-        /// Outside mean ± kσ of the series' recent past.
+        /// Outside mean ± kσ of the series' recent past, or above its `three_day` threshold.
         const OUTLIER = 1;
         /// Outside the limits of a `range` stage.
         const OUT_OF_RANGE = 1 << 1;
