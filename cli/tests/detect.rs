@@ -101,7 +101,9 @@ fn a_folder_names_the_meter_of_its_dated_files() {
         folder.write(&format!("site/{meter}/2024-01-01.csv"), &load(0..72, spike));
         folder.write(&format!("site/{meter}/2024-01-04.csv"), &load(72..96, spike));
     }
-    for other in ["site/README", "site/photo.JPG", "site/.hidden.csv", "site/.git/index"] {
+    for other in
+        ["site/README", "site/LICENSE.mit.txt", "site/photo.JPG", "site/.hidden.csv", "site/.git/index"]
+    {
         folder.write(other, "not a table");
     }
     let (alerts, log) = folder.alerts(&["site", "site/b1/2024-01-01.csv"], &THREE_DAY);
@@ -122,6 +124,18 @@ fn many_files_are_read_in_order_and_described_in_few_lines() {
     assert_eq!(all(&alerts, "meter"), ["shed"]);
     assert!(log.contains("part-0.csv and 299 more like it") && log.contains("300 bad lines of 300 files"));
     assert!(log.lines().count() < 40 && !log.contains("out of order"), "{log}");
+}
+
+#[test]
+fn files_in_the_wrong_order_still_cover_their_whole_period() {
+    let folder = Folder::new();
+    folder.write("early.csv", &load(0..240, -1));
+    folder.write("late.csv", &load(240..480, -1));
+    folder.write("silence.toml", "[[stage]]\nkind = \"silence\"\nafter = \"3h\"\n");
+    let (alerts, log) =
+        folder.alerts(&["late.csv", "early.csv", "--meter", "shed"], &["--plan", "silence.toml"]);
+    assert_eq!(alerts.len(), 0);
+    assert!(log.contains("2024-01-01 to 2024-01-20") && log.contains("out of order"), "{log}");
 }
 
 #[test]

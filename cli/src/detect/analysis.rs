@@ -1,9 +1,9 @@
 //! Runs a plan over files, and keeps only the alerts and a few facts about each series.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 
 use anyhow::Result;
+use foldhash::HashSet;
 use wattmesh_analytics::{Correlator, Pipeline, Report};
 use wattmesh_protocol::{Alert, Catalog, Columns, Flags, Grouper, Millis, Rows, SeriesId};
 
@@ -31,8 +31,9 @@ pub struct Extent {
     pub readings: u64,
     /// From its first reading to its last, or to the end of its last file if others there go on.
     pub span: Range<Millis>,
-    /// The last file that had the series, counted from 1.
+    /// The last file that had the series, counted from 1, and the time that it reached.
     file: usize,
+    file_end: Millis,
 }
 
 #[derive(Default)]
@@ -62,7 +63,10 @@ impl Analysis {
         })?;
         self.outcome.catalog = catalog;
         let end = self.companions.iter().filter_map(|&id| self.pipeline.newest(id)).max().unwrap_or_default();
-        self.companions.drain(..).for_each(|id| self.outcome.extents[id.index()].span.end = end);
+        for id in self.companions.drain(..) {
+            let extent = &mut self.outcome.extents[id.index()];
+            (extent.span.end, extent.file_end) = (extent.span.end.max(end), end);
+        }
         Ok(())
     }
 
@@ -79,9 +83,10 @@ impl Analysis {
 
         for run in columns.runs() {
             let extent = &mut outcome.extents[run.series.index()];
-            if extent.readings == 0 || run.times[0] < extent.span.start {
-                extent.span.start = run.times[0];
+            if extent.readings == 0 {
+                extent.span = run.times[0]..run.times[0];
             }
+            extent.span.start = extent.span.start.min(run.times[0]);
             extent.readings += run.times.len() as u64;
             if std::mem::replace(&mut extent.file, self.files) != self.files {
                 self.companions.push(run.series);
@@ -96,14 +101,14 @@ impl Analysis {
     pub fn finish(self) -> Outcome {
         let Analysis { mut pipeline, mut correlator, mut report, outcome, .. } = self;
         for ((id, _), extent) in outcome.catalog.iter().zip(&outcome.extents) {
-            let waited = pipeline.newest(id).map_or(0, |newest| extent.span.end - newest);
+            let waited = pipeline.newest(id).map_or(0, |newest| extent.file_end - newest);
             pipeline.wait(id, &outcome.catalog, waited, &mut report);
         }
         let now = outcome.extents.iter().map(|extent| extent.span.end).max().unwrap_or_default();
-        let revisions = correlator.correlate(report.findings.alerts, now);
-        let latest: BTreeMap<_, _> = revisions.into_iter().map(|alert| (alert.id, alert)).collect();
-        let mut alerts: Vec<_> = latest.into_values().collect();
-        alerts.sort_by(|a, b| (a.start, a.scope.name()).cmp(&(b.start, b.scope.name())));
+        let (mut alerts, mut seen) = (correlator.correlate(report.findings.alerts, now), HashSet::default());
+        alerts.reverse();
+        alerts.retain(|alert| seen.insert(alert.id));
+        alerts.sort_by_cached_key(|alert| (alert.start, alert.scope.name().clone(), alert.id));
         Outcome { alerts, unjudged: report.unjudged, ..outcome }
     }
 }

@@ -75,7 +75,7 @@ fn may_hold_data(path: &Path) -> bool {
     let is_among = |part: Option<&OsStr>, list: &[&str]| {
         part.is_some_and(|part| list.iter().any(|known| part.eq_ignore_ascii_case(known)))
     };
-    !(is_among(path.extension(), OTHER_EXTENSIONS) || is_among(path.file_stem(), OTHER_STEMS))
+    !(is_among(path.extension(), OTHER_EXTENSIONS) || is_among(path.file_prefix(), OTHER_STEMS))
 }
 
 /// A key that puts `day-2` before `day-10`.

@@ -140,7 +140,7 @@ impl Parx {
 fn fire(hour: Hour, forecast: Forecast, now: &Sample, scene: &mut Scene<'_>) -> Box<Episode> {
     let kind = if hour.mean > forecast.expected { AlertKind::Surge } else { AlertKind::UnderReading };
     let (low, high) = forecast.band();
-    let context = format!("{} was forecast as this hour's mean", between(low, high, &scene.unit(now)));
+    let context = format!("the forecast for this hour was {}", between(low, high, &scene.unit(now)));
     Episode::new("parx", kind, hour.start, &Sample { value: hour.mean, ..*now }, forecast.expected, scene)
         .showing(context, scene)
         .fire(Severity::Warning, scene)
