@@ -1,25 +1,22 @@
 //! Runs the plan over readings as they come, and decides when they make a batch. It does no I/O.
 
-use serde::{Deserialize, Serialize};
-use wattmesh_analytics::{Pipeline, Plan, Report};
-use wattmesh_protocol::{
-    Alert, Batch, Block, Catalog, Columns, Findings, Flags, Grouper, Millis, Packer, Rows,
-};
+use std::sync::Arc;
+
+use wattmesh_analytics::Report;
+use wattmesh_monitor::{Change, Monitor};
+use wattmesh_protocol::{Alert, Batch, Block, Columns, Findings, Flags, Grouper, Millis, Packer, Rows};
+
+use crate::spool::Record;
 
 /// Readings in a full spool record.
 const FULL: usize = 16_384;
 /// An agent refuses further series, so that a column mistaken for meter names cannot fill its memory.
 const MAX_SERIES: usize = 1_000_000;
 
-/// What the stages have learned. It matches the spool only just after a [`Batcher::seal`].
-#[derive(Default, Serialize, Deserialize)]
-pub struct Memory {
-    pub catalog: Catalog,
-    pipeline: Pipeline,
-}
-
 pub struct Batcher {
-    pub memory: Memory,
+    /// What the stages have learned. It matches the spool only just after a [`seal`](Self::seal).
+    pub monitor: Monitor,
+    name: Arc<str>,
     pub interval: Millis,
     packer: Packer,
     grouper: Grouper,
@@ -27,7 +24,8 @@ pub struct Batcher {
     kept: Columns,
     /// The readings before thinning, when the plan thins.
     input: Columns,
-    report: Report,
+    /// Alerts that came of something other than readings.
+    raised: Vec<Alert>,
     taken: usize,
     opened: Option<Millis>,
     is_backlog: bool,
@@ -44,17 +42,18 @@ pub struct Sealed {
 }
 
 impl Batcher {
-    pub fn new(mut memory: Memory, interval: Millis, random: u64) -> Batcher {
-        memory.catalog.set_limit(MAX_SERIES);
+    pub fn new(mut monitor: Monitor, name: Arc<str>, interval: Millis, random: u64) -> Batcher {
+        monitor.catalog.set_limit(MAX_SERIES);
         Batcher {
-            memory,
+            monitor,
+            name,
             interval,
             packer: Packer::new(random),
             grouper: Grouper::default(),
             fresh: Columns::default(),
             kept: Columns::default(),
             input: Columns::default(),
-            report: Report::default(),
+            raised: Vec::new(),
             taken: 0,
             opened: None,
             // Whatever is there at the start has waited long enough.
@@ -71,7 +70,6 @@ impl Batcher {
         if rows.is_empty() {
             return;
         }
-        let Memory { catalog, pipeline } = &mut self.memory;
         let is_first = self.kept.is_empty();
         let columns = if is_first { &mut self.kept } else { &mut self.fresh };
         self.grouper.group(rows, columns);
@@ -80,11 +78,11 @@ impl Batcher {
             || columns.runs().any(|run| {
                 run.times[run.times.len() - 1].abs_diff(run.times[0]) >= self.interval.unsigned_abs()
             });
-        if pipeline.plan().thins() {
+        if self.monitor.plan().thins() {
             columns.runs().for_each(|run| self.input.push(run));
         }
-        pipeline.inspect(catalog, columns, &mut self.report);
-        pipeline.thin(columns);
+        self.monitor.inspect(&self.name, columns, Vec::new());
+        self.monitor.thin(columns);
         if !is_first {
             self.fresh.runs().for_each(|run| self.kept.push(run));
         }
@@ -94,16 +92,12 @@ impl Batcher {
 
     /// Adds an alert that no stage found.
     pub fn raise(&mut self, alert: Alert) {
-        self.report.findings.alerts.push(alert);
+        self.raised.push(alert);
     }
 
-    pub fn plan(&self) -> &Plan {
-        self.memory.pipeline.plan()
-    }
-
-    /// Seal first: a spool record is replayed under one plan.
-    pub fn retune(&mut self, plan: Plan) {
-        self.memory.pipeline.retune(plan, &mut self.memory.catalog, &mut self.report);
+    /// Seal before and after it: a change has a spool record to itself.
+    pub fn apply(&mut self, change: Change) {
+        self.raised.extend(self.monitor.apply(change).findings.alerts);
     }
 
     /// When the open batch is old enough.
@@ -116,17 +110,18 @@ impl Batcher {
         let ends_backlog = caught_up && std::mem::take(&mut self.is_backlog);
         let is_ripe = self.deadline().is_some_and(|deadline| ends_backlog || now >= deadline);
         // While a backlog is being read, a full batch is only a moment away.
-        is_ripe || self.room() == 0 || (caught_up && !self.report.findings.alerts.is_empty())
+        is_ripe || self.room() == 0 || (caught_up && self.monitor.has_alerts())
     }
 
     /// `repeated` are alerts to send upstream again; they are not news.
     pub fn seal(&mut self, mut repeated: Vec<Alert>) -> Sealed {
-        let Report { findings, outliers, .. } = std::mem::take(&mut self.report);
+        let Report { mut findings, outliers, .. } = self.monitor.conclude();
+        findings.alerts.append(&mut self.raised);
         repeated.extend_from_slice(&findings.alerts);
         let upstream = Findings { alerts: repeated, outliers: findings.outliers.clone() };
-        let input = Packer::new(0).pack(&self.memory.catalog, &self.input, Findings::default());
+        let input = Packer::new(0).pack(&self.monitor.catalog, &self.input, Findings::default());
         let sealed = Sealed {
-            batches: self.packer.pack(&self.memory.catalog, &self.kept, upstream),
+            batches: self.packer.pack(&self.monitor.catalog, &self.kept, upstream),
             input: input.into_iter().map(|batch| batch.block).collect(),
             findings,
             read: self.taken as u64,
@@ -139,40 +134,44 @@ impl Batcher {
         sealed
     }
 
-    /// Teaches the stages a block that is in the spool already.
-    pub fn replay(&mut self, block: &Block) -> anyhow::Result<()> {
-        let (Memory { catalog, pipeline }, columns) = (&mut self.memory, &mut self.kept);
-        let ids: Vec<_> = block
-            .unpack(columns)?
-            .into_iter()
-            .map(|series| catalog.intern(series))
-            .collect::<Result<_, _>>()?;
-        columns.renumber(|place| ids[place.index()]);
-        columns.flags.fill(Flags::empty());
-        pipeline.inspect(catalog, columns, &mut Report::default());
-        pipeline.thin(columns);
+    /// Teaches the stages a record that is in the spool already, and returns the alerts that they find in it.
+    pub fn replay(&mut self, record: &Record) -> anyhow::Result<Vec<Alert>> {
+        if let Some(change) = &record.change {
+            return Ok(self.monitor.apply(change.clone()).findings.alerts);
+        }
+        let whole = record.batches.iter().map(|batch| &batch.block).filter(|_| record.input.is_empty());
+        let Batcher { monitor, kept: columns, name, .. } = self;
+        for block in whole.chain(&record.input) {
+            let series = block.unpack(columns)?.into_iter();
+            let ids: Vec<_> =
+                series.map(|series| monitor.catalog.intern(series)).collect::<Result<_, _>>()?;
+            columns.renumber(|place| ids[place.index()]);
+            columns.flags.fill(Flags::empty());
+            monitor.inspect(name, columns, Vec::new());
+            monitor.thin(columns);
+        }
         columns.clear();
-        Ok(())
+        Ok(monitor.conclude().findings.alerts)
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use wattmesh_analytics::{Stages, Tier};
+    use wattmesh_analytics::{Plan, Stages, Tier};
     use wattmesh_protocol::{MINUTE, SECOND, Series, SeriesKind, to_bytes};
 
     use super::*;
 
     fn running() -> Batcher {
-        let mut batcher = Batcher::new(Memory::default(), MINUTE, 1);
-        batcher.retune(Plan::new(Stages::default(), Tier::Edge));
+        let mut batcher = Batcher::new(Monitor::default(), "agent".into(), MINUTE, 1);
+        batcher.apply(Change::Plan { plan: Plan::new(Stages::default(), Tier::Edge), is_last: false });
         assert!(!batcher.is_due(0, true));
         batcher
     }
 
     fn add(batcher: &mut Batcher, seconds: std::ops::Range<i64>, value: f64, now: Millis) {
         let series =
-            batcher.memory.catalog.intern(Series::new("flat", "power", "kW", SeriesKind::Gauge)).unwrap();
+            batcher.monitor.catalog.intern(Series::new("flat", "power", "kW", SeriesKind::Gauge)).unwrap();
         let mut rows = Rows::default();
         seconds.for_each(|second| rows.push(series, second * SECOND, value, Flags::empty()));
         batcher.add(&rows, now);
@@ -205,15 +204,15 @@ mod tests {
     #[test]
     fn a_replay_leaves_the_stages_as_they_were_even_when_the_plan_thins() {
         let stages = serde_json::from_str(r#"[{"kind": {"deadband": {"band": 1}}}]"#).unwrap();
-        let plan = Plan::new(stages, Tier::Edge);
+        let plan = Change::Plan { plan: Plan::new(stages, Tier::Alone), is_last: true };
         let (mut first, mut second) = (running(), running());
-        first.retune(plan.clone());
-        second.retune(plan);
+        first.apply(plan.clone());
+        second.apply(plan);
         add(&mut first, 0..100, 1.0, 0);
         add(&mut first, 100..200, 1.5, 0);
         let sealed = first.seal(Vec::new());
         assert!(sealed.thinned > 0);
-        sealed.input.iter().for_each(|block| second.replay(block).unwrap());
-        assert_eq!(to_bytes(&first.memory), to_bytes(&second.memory));
+        second.replay(&Record { batches: sealed.batches, input: sealed.input, ..Record::default() }).unwrap();
+        assert_eq!(to_bytes(&first.monitor), to_bytes(&second.monitor));
     }
 }

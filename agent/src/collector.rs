@@ -86,6 +86,7 @@ impl Actor for Collector {
         ctx.add_stream(WatchStream::from_changes(self.recorder.spool.releases()));
         ctx.run_interval(POLL, |collector, ctx| {
             collector.recorder.sources.watch_folders();
+            collector.recorder.read_weather().unwrap_or_else(|error| fail(error));
             collector.wake(ctx);
         });
         self.wake(ctx);

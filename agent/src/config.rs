@@ -8,6 +8,7 @@ use anyhow::{Result, bail, ensure};
 use bytesize::ByteSize;
 use serde::Deserialize;
 use wattmesh_analytics::{Plan, Stages, Tier};
+use wattmesh_monitor::weather;
 use wattmesh_node::identity::{Identity, IdentityFiles, Role, check_name};
 use wattmesh_node::link::{self, Address};
 use wattmesh_node::mqtt::Mqtt;
@@ -35,6 +36,11 @@ pub struct Config {
     source: Vec<Source>,
     #[serde(default)]
     stage: Stages,
+    /// Meters that are gone for good.
+    #[serde(default)]
+    pub(crate) retired: Vec<String>,
+    #[serde(default)]
+    pub(crate) weather: weather::Settings,
     pub(crate) mqtt: Option<Mqtt>,
 }
 
@@ -80,8 +86,12 @@ impl Config {
         self.gateways.is_empty()
     }
 
+    pub(crate) fn tier(&self) -> Tier {
+        if self.stands_alone() { Tier::Alone } else { Tier::Edge }
+    }
+
     pub(crate) fn plan(&self) -> Plan {
-        Plan::new(self.stage.clone(), if self.stands_alone() { Tier::Alone } else { Tier::Edge })
+        Plan::new(self.stage.clone(), self.tier())
     }
 
     pub(crate) fn files(&self) -> Vec<FileSource> {
@@ -126,6 +136,11 @@ impl Config {
             publishes || !self.stands_alone(),
             "alerts have nowhere to go: set `gateways`, or add [mqtt]"
         );
+        ensure!(
+            self.stands_alone() || (self.weather == weather::Settings::default() && self.retired.is_empty()),
+            "an agent with `gateways` leaves [weather] and `retired` to its aggregator"
+        );
+        self.weather.check(self.mqtt.as_ref())?;
         self.mqtt.as_ref().map_or(Ok(()), Mqtt::check)
     }
 
@@ -140,6 +155,7 @@ impl Config {
             ("[identity]", self.identity != new.identity),
             ("[spool]", self.spool != new.spool),
             ("[mqtt]", self.mqtt != new.mqtt),
+            ("[weather]", self.weather != new.weather),
             ("a pipe", self.pipes() != new.pipes()),
         ];
         changes.into_iter().filter_map(|(setting, changed)| changed.then_some(setting)).collect()

@@ -28,7 +28,7 @@ use wattmesh_node::outbox::Outbox;
 use self::collector::{Collector, Reload};
 pub use self::config::Config;
 use self::recorder::Recorder;
-use self::uplink::Uplink;
+use self::uplink::{Courier, Uplink};
 
 /// Some sixty thousand alerts.
 const OUTBOX_BYTES: u64 = 16 << 20;
@@ -66,7 +66,8 @@ impl Daemon for Agent {
         let mut uplink = None;
         if let Some(identity) = identity.filter(|_| !config.stands_alone()) {
             let dialer = Dialer::new(&identity, Hop::AgentToGateway, config.segmentation_offload)?;
-            uplink = Some(Uplink::new(dialer, config.gateways.clone(), spool, for_gateway, &metrics).start());
+            let courier = Courier::new(spool, recorder.standing.subscribe(), &metrics);
+            uplink = Some(Uplink::new(dialer, config.gateways.clone(), courier, for_gateway).start());
         }
         let collector = Collector::start_in_arbiter(&Arbiter::new().handle(), |_| Collector::new(recorder));
         Ok(Agent { config, collector, uplink, _lock: lock })

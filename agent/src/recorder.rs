@@ -4,14 +4,21 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use log::{info, warn};
+use tokio::sync::watch;
+use wattmesh_monitor::weather::Thermometer;
+use wattmesh_monitor::{Attention, Change};
 use wattmesh_node::clock;
 use wattmesh_node::disk::Consumer;
 use wattmesh_node::metrics::{Counter, Gauge, Metrics};
 use wattmesh_node::outbox::Outbox;
-use wattmesh_protocol::{Alert, AlertKind, Findings, HOUR, Pace, Rate, Rows, Scope, Severity};
+use wattmesh_protocol::frame::Standing;
+use wattmesh_protocol::{
+    Alert, AlertKind, Findings, HOUR, Pace, Rate, Rows, SECOND, Scope, Series, Severity,
+};
 
 use crate::Config;
 use crate::batcher::{Batcher, Sealed};
+use crate::follow::Moves;
 use crate::pipe::Chunk;
 use crate::sources::Sources;
 use crate::spool::{Record, Spool};
@@ -27,8 +34,13 @@ pub struct Recorder {
     pub sources: Sources,
     pub batcher: Batcher,
     pub spool: Spool,
+    pub standing: watch::Sender<Standing>,
     outbox: Outbox,
+    thermometer: Thermometer,
+    attention: Attention,
     rows: Rows,
+    /// How far the open batch has taken the files. Rows in hand have taken them further.
+    moves: Moves,
     has_live_readings: bool,
     /// Files have more, and the spool has no room for it.
     pub is_waiting: bool,
@@ -71,7 +83,7 @@ impl Recorder {
         mut outbox: Outbox,
         metrics: &Metrics,
     ) -> Result<(Recorder, Consumer)> {
-        let (mut spool, consumer, memory, mut bookmarks) =
+        let (mut spool, consumer, monitor, mut bookmarks) =
             Spool::open(&config.state_dir, config.spool.max_size.as_u64())?;
         ensure!(
             !config.stands_alone() || spool.backlog() == 0,
@@ -79,11 +91,19 @@ impl Recorder {
             spool.backlog(),
             config.state_dir.join("spool").display(),
         );
-        let mut batcher = Batcher::new(memory, config.batch.interval.0, wattmesh_node::random());
+        let is_new = monitor.is_none();
+        let mut batcher = Batcher::new(
+            monitor.unwrap_or_default(),
+            name.clone(),
+            config.batch.interval.0,
+            wattmesh_node::random(),
+        );
+        // With no checkpoint, the record that has the plan may be gone too.
+        let first_plan = batcher.monitor.retune(config.plan(), config.tier()).filter(|_| is_new);
+        first_plan.iter().for_each(|plan| batcher.apply(plan.clone()));
+        let mut remembered = spool.firing.clone();
         spool.replay(|record, end| {
-            let blocks: Vec<_> =
-                record.batches.iter().map(|batch| &batch.block).filter(|_| record.input.is_empty()).collect();
-            blocks.into_iter().chain(&record.input).try_for_each(|block| batcher.replay(block))?;
+            remembered.track(&batcher.replay(&record)?);
             bookmarks = record.bookmarks.unwrap_or(std::mem::take(&mut bookmarks));
             bookmarks.apply(record.moves);
             let mut findings = Findings::default();
@@ -91,6 +111,12 @@ impl Recorder {
             if outbox.has(end) { Ok(()) } else { outbox.post(end, findings) }
         })?;
         outbox.dispatch()?;
+        // No stage would ever resolve what the stages have forgotten.
+        for alert in spool.firing.0.values().filter(|alert| alert.kind != AlertKind::SpoolFull) {
+            if !remembered.0.contains_key(&alert.id) {
+                batcher.raise(alert.clone().resolved(alert.revised));
+            }
+        }
 
         let mut recorder = Recorder {
             name,
@@ -98,25 +124,44 @@ impl Recorder {
             sources: Sources::new(config, bookmarks, metrics),
             batcher,
             spool,
+            standing: watch::Sender::new(Standing { is_behind: true, interval: config.batch.interval }),
             outbox,
+            thermometer: Thermometer::start(config.weather.clone(), config.mqtt.as_ref(), metrics)?,
+            attention: Attention::default(),
             rows: Rows::default(),
+            moves: Moves::default(),
             has_live_readings: false,
             is_waiting: false,
             full_notes: Pace::default(),
             tally: Tally::new(metrics),
         };
+        recorder.seal()?;
+        recorder.change(first_plan)?;
         recorder.retune(config)?;
+        recorder.read_weather()?;
         Ok((recorder, consumer))
     }
 
     pub fn retune(&mut self, config: &Config) -> Result<()> {
         self.batcher.interval = config.batch.interval.0;
-        if *self.batcher.plan() == config.plan() {
-            return Ok(());
-        }
+        self.standing.send_modify(|standing| standing.interval = config.batch.interval);
+        self.change(self.batcher.monitor.retune(config.plan(), config.tier()))?;
+        let is_retired = |meter: &str| config.retired.iter().any(|retired| retired == meter);
+        self.change(self.batcher.monitor.retire(&self.name, is_retired))
+    }
+
+    fn change(&mut self, change: Option<Change>) -> Result<()> {
+        let Some(change) = change else { return Ok(()) };
         self.seal()?;
-        self.batcher.retune(config.plan());
-        self.checkpoint()
+        self.batcher.apply(change.clone());
+        self.seal_with(Vec::new(), Some(change))
+    }
+
+    pub fn read_weather(&mut self) -> Result<()> {
+        let temperatures = self.thermometer.poll();
+        self.change(self.batcher.monitor.learn(temperatures))?;
+        self.thermometer.show(&self.batcher.monitor);
+        Ok(())
     }
 
     /// Reads at most one batch from the files, and says whether to come back at once.
@@ -134,8 +179,13 @@ impl Recorder {
         self.is_waiting = is_full;
         let room = self.batcher.room();
         let more =
-            !is_full && self.sources.read_files(&mut self.batcher.memory.catalog, &mut self.rows, room);
+            !is_full && self.sources.read_files(&mut self.batcher.monitor.catalog, &mut self.rows, room);
+        let is_behind = more || is_full;
+        self.batcher.monitor.pass(&self.name, self.attention.attend(is_behind, SECOND, clock::steady()));
         self.take_rows(more)?;
+        self.standing.send_if_modified(|said| std::mem::replace(&mut said.is_behind, is_behind) != is_behind);
+        let overdue = self.batcher.monitor.sweep(&self.name, 0);
+        self.change(overdue)?;
         Ok(more)
     }
 
@@ -143,7 +193,7 @@ impl Recorder {
         self.sources.push(chunk);
         loop {
             let room = self.batcher.room();
-            let more = self.sources.read_pipe(chunk, &mut self.batcher.memory.catalog, &mut self.rows, room);
+            let more = self.sources.read_pipe(chunk, &mut self.batcher.monitor.catalog, &mut self.rows, room);
             self.has_live_readings |= !self.rows.is_empty();
             self.take_rows(more)?;
             if !more {
@@ -153,8 +203,12 @@ impl Recorder {
     }
 
     fn take_rows(&mut self, more: bool) -> Result<()> {
+        if self.thermometer.is_a_series() {
+            self.change(self.weather_in_rows())?;
+        }
         let now = clock::steady();
         self.batcher.add(&self.rows, now);
+        self.moves.append(self.sources.files.take_moves());
         self.rows.clear();
         if self.batcher.is_due(now, !more) {
             self.seal()?;
@@ -166,14 +220,25 @@ impl Recorder {
         Ok(())
     }
 
-    fn seal(&mut self) -> Result<()> {
-        self.seal_with(Vec::new())
+    /// The weather among the rows in hand, if it is news.
+    fn weather_in_rows(&self) -> Option<Change> {
+        let Recorder { thermometer, batcher: Batcher { monitor, .. }, .. } = self;
+        let readings = self.rows.iter().map(|(id, time, value, _)| (&monitor.catalog[id], time, value));
+        let readings = readings.filter(|(series, ..)| thermometer.is(series));
+        let celsius =
+            |(series, time, value): (&Series, _, _)| Some((time, thermometer.celsius(value, &series.unit)?));
+        monitor.learn(readings.filter_map(celsius).collect())
     }
 
-    fn seal_with(&mut self, repeated: Vec<Alert>) -> Result<()> {
+    fn seal(&mut self) -> Result<()> {
+        self.seal_with(Vec::new(), None)
+    }
+
+    fn seal_with(&mut self, repeated: Vec<Alert>, change: Option<Change>) -> Result<()> {
         let Sealed { batches, input, findings, read, thinned, outliers } = self.batcher.seal(repeated);
-        let record = Record { batches, input, moves: self.sources.files.take_moves(), bookmarks: None };
-        if record.batches.is_empty() && record.input.is_empty() && record.moves.is_empty() {
+        let record =
+            Record { batches, input, change, moves: std::mem::take(&mut self.moves), bookmarks: None };
+        if record.is_empty() {
             return Ok(());
         }
         let (owed, unsent) = if self.stands_alone { (0, read - thinned) } else { (read - thinned, 0) };
@@ -197,7 +262,7 @@ impl Recorder {
     pub fn checkpoint(&mut self) -> Result<()> {
         self.seal()?;
         self.outbox.sync()?;
-        self.spool.checkpoint(&self.batcher.memory, self.sources.files.bookmarks())
+        self.spool.checkpoint(&self.batcher.monitor, self.sources.files.bookmarks())
     }
 
     /// Frees what is acknowledged.
@@ -230,7 +295,8 @@ impl Recorder {
                 self.batcher.raise(self.new_overflow_alert());
             }
             let excess = rescued.len().saturating_sub(RESCUED_ALERTS);
-            self.seal_with(rescued.split_off(excess))?;
+            self.spool.call_the_roll();
+            self.seal_with(rescued.split_off(excess), None)?;
             self.tally.shed_alerts.inc_by(excess as u64);
             if !self.spool.is_checkpointed(rest) {
                 self.checkpoint()?;
@@ -246,7 +312,7 @@ impl Recorder {
     }
 
     fn overflow_alert(&self) -> Option<Alert> {
-        self.spool.firing().find(|alert| alert.kind == AlertKind::SpoolFull).cloned()
+        self.spool.firing.0.values().find(|alert| alert.kind == AlertKind::SpoolFull).cloned()
     }
 
     fn new_overflow_alert(&self) -> Alert {

@@ -4,16 +4,16 @@
 //! a reading is either in the spool or still to be read. The stages' memory is the last checkpoint
 //! plus a replay of the records after it, so those are kept even once they are acknowledged.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
+use wattmesh_monitor::{Change, Monitor};
 use wattmesh_node::disk::{Consumer, Cursor, Producer, snapshot};
-use wattmesh_protocol::{Alert, AlertId, Batch, Block};
+use wattmesh_protocol::{Alert, AlertId, Batch, Block, Key};
 
-use crate::batcher::Memory;
 use crate::follow::{Bookmarks, Moves};
 
 const VERSION: u8 = 1;
@@ -25,6 +25,8 @@ pub struct Record {
     /// First, so that the uplink can read them without the rest.
     pub batches: Vec<Batch>,
     pub input: Vec<Block>,
+    /// A record with one has no readings.
+    pub change: Option<Change>,
     pub moves: Moves,
     /// Written with each checkpoint, so that a damaged checkpoint never has files read again.
     pub bookmarks: Option<Bookmarks>,
@@ -38,7 +40,31 @@ struct Checkpoint<M, A> {
     bookmarks: Bookmarks,
 }
 
-type Firing = BTreeMap<AlertId, Alert>;
+/// The alerts that have fired and not resolved.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Firing(pub BTreeMap<AlertId, Alert>);
+
+impl Firing {
+    pub fn track<'a>(&mut self, revisions: impl IntoIterator<Item = &'a Alert>) {
+        for alert in revisions {
+            if alert.is_firing() {
+                self.0.insert(alert.id, alert.clone());
+            } else {
+                self.0.remove(&alert.id);
+            }
+        }
+    }
+}
+
+impl Record {
+    pub fn is_empty(&self) -> bool {
+        self.batches.is_empty() && self.input.is_empty() && self.change.is_none() && self.moves.is_empty()
+    }
+
+    fn alerts(&self) -> impl Iterator<Item = &Alert> {
+        self.batches.iter().flat_map(|batch| &batch.findings.alerts)
+    }
+}
 
 pub struct Spool {
     queue: Producer,
@@ -46,19 +72,28 @@ pub struct Spool {
     checkpoint_file: PathBuf,
     checkpointed: Cursor,
     checkpoint_bytes: u64,
-    firing: Firing,
+    pub firing: Firing,
+    /// The keys that have had a roll call since the start, or since alerts were last dropped.
+    called: BTreeSet<Key>,
 }
 
 impl Spool {
     /// Returns the last checkpoint too; [`replay`](Self::replay) has what came after it.
-    pub fn open(folder: &Path, max_bytes: u64) -> Result<(Spool, Consumer, Memory, Bookmarks)> {
+    pub fn open(folder: &Path, max_bytes: u64) -> Result<(Spool, Consumer, Option<Monitor>, Bookmarks)> {
         let checkpoint_file = folder.join("checkpoint");
         let Checkpoint { place, memory, firing, bookmarks } =
             snapshot::load(&checkpoint_file, VERSION)?.unwrap_or_default();
         let (queue, consumer) =
             Producer::open(&folder.join("spool"), VERSION, SEGMENT_BYTES.min(max_bytes / 8), place)?;
-        let spool =
-            Spool { queue, max_bytes, checkpoint_file, checkpointed: place, checkpoint_bytes: 0, firing };
+        let spool = Spool {
+            queue,
+            max_bytes,
+            checkpoint_file,
+            checkpointed: place,
+            checkpoint_bytes: 0,
+            firing,
+            called: BTreeSet::new(),
+        };
         Ok((spool, consumer, memory, bookmarks))
     }
 
@@ -67,7 +102,7 @@ impl Spool {
         let mut reader = self.queue.log.reader(self.checkpointed);
         while let Some(entry) = reader.next::<Record>(self.queue.log.end())? {
             if let Some(record) = entry.record {
-                self.track_alerts(&record);
+                self.firing.track(record.alerts());
                 take(record, entry.end)?;
             }
         }
@@ -75,10 +110,14 @@ impl Spool {
     }
 
     /// Makes the record durable and offers it to the uplink, which owes the aggregator `readings` for it.
-    pub fn commit(&mut self, record: Record, readings: u32) -> Result<Cursor> {
+    pub fn commit(&mut self, mut record: Record, readings: u32) -> Result<Cursor> {
+        self.firing.track(record.alerts());
+        for batch in record.batches.iter_mut().filter(|batch| self.called.insert(batch.key)) {
+            let firing = self.firing.0.values().filter(|alert| Key::of(alert.scope.name()) == batch.key);
+            batch.roll_call = Some(firing.map(|alert| alert.id).collect());
+        }
         let end = self.queue.log.append(&record, readings)?;
         self.queue.log.sync()?;
-        self.track_alerts(&record);
         if !record.moves.is_empty() {
             // If the record is damaged after it was delivered, this copy keeps its lines from being
             // read again. It comes after the sync, so that it never outlives a record that was torn.
@@ -88,25 +127,16 @@ impl Spool {
         Ok(end)
     }
 
-    fn track_alerts(&mut self, record: &Record) {
-        for alert in record.batches.iter().flat_map(|batch| &batch.findings.alerts) {
-            if alert.is_firing() {
-                self.firing.insert(alert.id, alert.clone());
-            } else {
-                self.firing.remove(&alert.id);
-            }
-        }
-    }
-
-    pub fn firing(&self) -> impl Iterator<Item = &Alert> {
-        self.firing.values()
+    /// Has each key's next batch say what is firing, since a resolution or a roll call may be dropped.
+    pub fn call_the_roll(&mut self) {
+        self.called.clear();
     }
 
     /// Call it only when the memory and the bookmarks match the last record.
-    pub fn checkpoint(&mut self, memory: &Memory, bookmarks: Bookmarks) -> Result<()> {
+    pub fn checkpoint(&mut self, memory: &Monitor, bookmarks: Bookmarks) -> Result<()> {
         let place = self.queue.log.end();
         self.commit(Record { bookmarks: Some(bookmarks.clone()), ..Record::default() }, 0)?;
-        let checkpoint = Checkpoint { place, memory, firing: &self.firing, bookmarks };
+        let checkpoint = Checkpoint { place, memory: Some(memory), firing: &self.firing, bookmarks };
         self.checkpoint_bytes = snapshot::save(&self.checkpoint_file, VERSION, &checkpoint)?;
         self.checkpointed = place;
         Ok(())
@@ -137,7 +167,7 @@ impl Spool {
         while let Some(entry) = reader.next::<Vec<Batch>>(rest)? {
             let found = entry.record.into_iter().flatten().flat_map(|batch| batch.findings.alerts);
             alerts.extend(
-                found.filter(|alert| !alert.is_firing() || self.firing.get(&alert.id) == Some(alert)),
+                found.filter(|alert| !alert.is_firing() || self.firing.0.get(&alert.id) == Some(alert)),
             );
         }
         alerts.sort_by_key(|alert| (alert.is_firing(), alert.revised));

@@ -19,6 +19,7 @@ fn an_unknown_key_is_an_error_at_its_line() {
 #[test]
 fn settings_that_cannot_work_are_refused() {
     let mesh = Mesh::init();
+    settings::assert_refused(&mesh.agent, "weather.path = 'weather.csv'", "to its aggregator");
     settings::assert_refused(&mesh.agent, "identity.key_file = 'pki/gateway.key'", "is not the key of");
     settings::assert_refused(&mesh.agent, "gateways = []", "alerts have nowhere to go");
     settings::assert_refused(&mesh.agent, "gateways = ['127.0.0.1']", "is not a host and port");

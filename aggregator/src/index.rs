@@ -15,7 +15,7 @@ use wattmesh_node::disk::Cursor;
 use wattmesh_protocol::{Alert, Key, Millis, to_bytes};
 
 use crate::journal::Page;
-use crate::record::Summary;
+use crate::record::{Item, Summary};
 use crate::store::{Ends, Logs};
 
 /// An index of another version is rebuilt.
@@ -82,10 +82,10 @@ impl Indexer {
         let (reader, mut places) = (&mut self.logs.readings, vec![Vec::new(); Key::COUNT]);
         let from = reader.position().offset;
         while reader.position().offset < from + STRETCH
-            && let Some(entry) = reader.next::<Summary>(end)?
+            && let Some(entry) = reader.next::<Item<Summary, ()>>(end)?
         {
             let start = entry.start;
-            if let Some(summary) = self.logs.damage.screen(entry) {
+            if let Some(Item::Batch(summary)) = self.logs.damage.screen(entry) {
                 places[usize::from(summary.key.0)].push((start, summary));
             }
         }

@@ -1,18 +1,20 @@
 //! The actor that serves one gateway, with a session for each of its agents.
 
-use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use actix::prelude::*;
 use anyhow::{Result, bail};
 use log::{debug, warn};
 use tokio::sync::mpsc;
+use wattmesh_monitor::Attention;
+use wattmesh_node::clock;
 use wattmesh_node::identity::check_name;
 use wattmesh_node::link::{self, Channel, Inlet, Outlet, Peer};
 use wattmesh_node::metrics::{Counter, Metrics};
 use wattmesh_protocol::delivery::{Catalogs, Receipt};
 use wattmesh_protocol::frame::{Frame, FrameError};
 
+use crate::presence::Presence;
 use crate::writer::Delivery;
 
 /// Frames of one session that may wait for the disk at once.
@@ -22,29 +24,13 @@ const PIPELINE: usize = 16;
 #[derive(Clone)]
 pub struct Door {
     deliveries: mpsc::Sender<Delivery>,
-    pub presence: Presence,
+    presence: Presence,
     bad_frames: Counter,
 }
 
 impl Door {
-    pub fn new(deliveries: mpsc::Sender<Delivery>, metrics: &Metrics) -> Door {
-        Door {
-            deliveries,
-            presence: Presence::default(),
-            bad_frames: metrics.dropped("connections", "bad_frame"),
-        }
-    }
-}
-
-/// The gateways that each agent has a session through, newest last.
-#[derive(Clone, Default)]
-pub struct Presence(Arc<Mutex<Sessions>>);
-
-type Sessions = HashMap<Arc<str>, Vec<Arc<str>>>;
-
-impl Presence {
-    pub fn sessions(&self) -> MutexGuard<'_, Sessions> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    pub fn new(deliveries: mpsc::Sender<Delivery>, presence: Presence, metrics: &Metrics) -> Door {
+        Door { deliveries, presence, bad_frames: metrics.dropped("connections", "bad_frame") }
     }
 }
 
@@ -58,7 +44,7 @@ impl Session {
     async fn run(gateway: Arc<str>, door: Door, Channel { mut inlet, mut outlet }: Channel) -> Result<()> {
         let Frame::Relay { agent } = inlet.receive().await? else { bail!(FrameError::OutOfTurn) };
         check_name(&agent).or(Err(FrameError::Malformed))?;
-        door.presence.sessions().entry(agent.clone()).or_default().push(gateway.clone());
+        door.presence.lock().sessions.entry(agent.clone()).or_default().push(gateway.clone());
         let session = Session { agent, gateway, door };
         outlet.send(&Frame::Ready).await?;
         let (answers, receipts) = mpsc::channel(PIPELINE);
@@ -69,22 +55,23 @@ impl Session {
     }
 
     async fn deliver(&self, inlet: &mut Inlet, answers: mpsc::Sender<Vec<Receipt>>) -> Result<()> {
-        let mut catalogs = Catalogs::default();
+        let (mut catalogs, mut attention, mut said) = (Catalogs::default(), Attention::default(), None);
         loop {
             let answer = answers.clone().reserve_owned().await?;
-            let Frame::Parcels(mut parcels) = inlet.receive().await? else { bail!(FrameError::OutOfTurn) };
+            let (standing, mut parcels) = match (inlet.receive().await?, said) {
+                (Frame::Standing(standing), _) => (*said.insert(standing), Vec::new()),
+                (Frame::Parcels(parcels), Some(standing)) => (standing, parcels),
+                _ => bail!(FrameError::OutOfTurn),
+            };
             if parcels.iter_mut().any(|parcel| catalogs.restore(&mut parcel.batch).is_err()) {
                 // The gateway could not have seen this, so its other agents must not pay for it.
                 self.door.bad_frames.inc();
                 bail!("agent {} left out a catalog that it never sent", self.agent);
             }
-            if self
-                .door
-                .deliveries
-                .send(Delivery { agent: self.agent.clone(), parcels, answer })
-                .await
-                .is_err()
-            {
+            let attended = attention.attend(standing.is_behind, standing.pulse(), clock::steady());
+            let (agent, gateway) = (self.agent.clone(), self.gateway.clone());
+            let delivery = Delivery { agent, gateway, standing, attended, parcels, answer };
+            if self.door.deliveries.send(delivery).await.is_err() {
                 bail!("the aggregator is stopping");
             }
         }
@@ -100,7 +87,7 @@ async fn acknowledge(mut receipts: mpsc::Receiver<Vec<Receipt>>, outlet: &mut Ou
 
 impl Drop for Session {
     fn drop(&mut self) {
-        let mut sessions = self.door.presence.sessions();
+        let sessions = &mut self.door.presence.lock().sessions;
         let gateways = sessions.entry(self.agent.clone()).or_default();
         if let Some(index) = gateways.iter().position(|gateway| *gateway == self.gateway) {
             gateways.remove(index);
@@ -117,6 +104,7 @@ impl Ingress {
     /// Returns when the gateway's connection ends.
     pub async fn serve(gateway: Peer, door: Door) {
         let connection = gateway.connection.clone();
+        door.presence.add_gateway(gateway.clone());
         Ingress { gateway, door }.start();
         connection.closed().await;
     }

@@ -1,19 +1,24 @@
-//! The aggregator: stores what gateways relay, owns the alerts, and serves the API.
+//! The aggregator: stores what gateways relay, detects faults, owns the alerts, and serves the API.
 //!
-//! The truth is three logs and a checkpoint. `log/` has every batch, `control/` the decisions that
-//! cannot be derived from them, and `alerts/` every revision of every alert. `index/` is sled, and
-//! is rebuilt from the logs whenever it is missing or unreadable.
+//! The truth is three logs and a checkpoint. `log/` has every batch and event, `control/` the decisions
+//! that cannot be derived from them, and `alerts/` every revision of every alert. `index/` is sled,
+//! and is rebuilt from the logs whenever it is missing or unreadable.
 
+mod adopted;
 pub mod api;
 mod clashes;
 mod control;
 mod damage;
-mod episodes;
+mod desk;
 mod index;
 mod ingress;
 mod journal;
+mod lookout;
 mod names;
+mod presence;
 mod record;
+mod roster;
+mod silence;
 mod state;
 mod store;
 mod writer;
@@ -23,8 +28,10 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use actix::{Actor, Addr, Arbiter};
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde::Deserialize;
+use wattmesh_analytics::{Plan, Stages, Tier};
+use wattmesh_monitor::weather::{self, Thermometer};
 use wattmesh_node::daemon::{Daemon, Ping, Stop};
 use wattmesh_node::disk;
 use wattmesh_node::identity::{IdentityFiles, Role};
@@ -35,6 +42,9 @@ use wattmesh_node::outbox::Outbox;
 
 use self::index::Indexer;
 use self::ingress::{Door, Ingress};
+use self::lookout::{Liveness, Lookout};
+use self::presence::Presence;
+use self::record::Event;
 use self::store::Store;
 use self::writer::Writer;
 
@@ -51,7 +61,19 @@ pub struct Config {
     metrics: Option<SocketAddr>,
     identity: IdentityFiles,
     api: api::Settings,
+    #[serde(default)]
+    stage: Stages,
+    #[serde(default)]
+    liveness: Liveness,
+    #[serde(default)]
+    weather: weather::Settings,
     mqtt: Option<Mqtt>,
+}
+
+impl Config {
+    fn plan(&self) -> Plan {
+        Plan::new(self.stage.clone(), Tier::Centre)
+    }
 }
 
 pub struct Aggregator {
@@ -69,6 +91,11 @@ impl Daemon for Aggregator {
     fn check(config: &Config) -> Result<()> {
         config.identity.load(Role::Aggregator)?;
         config.api.check()?;
+        ensure!(
+            !config.plan().thins(),
+            "an aggregator stores every reading; move the stage that thins to the agent"
+        );
+        config.weather.check(config.mqtt.as_ref())?;
         config.mqtt.as_ref().map_or(Ok(()), Mqtt::check)
     }
 
@@ -82,28 +109,32 @@ impl Daemon for Aggregator {
             .transpose()?;
         let mut outbox = None;
         if let Some(broker) =
-            broker.clone().filter(|_| config.mqtt.is_some_and(|mqtt| mqtt.alerts.unwrap_or(true)))
+            broker.clone().filter(|_| config.mqtt.as_ref().is_some_and(|mqtt| mqtt.alerts.unwrap_or(true)))
         {
             let (opened, pickup) = Outbox::open(&config.state_dir.join("outbox"), OUTBOX_BYTES, &metrics)?;
             broker.serve(pickup);
             outbox = Some(opened);
         }
 
-        let store = Store::open(&config.state_dir, outbox, &metrics)?;
+        let mut store = Store::open(&config.state_dir, outbox, &metrics)?;
+        if let Some(change) = store.state.monitor.retune(config.plan(), Tier::Centre) {
+            store.note(Event::Changed(change))?;
+        }
         let indexer = Indexer::open(&config.state_dir.join("index"), store.logs())?;
         let indexer = Indexer::start_in_arbiter(&Arbiter::new().handle(), |_| indexer);
         let logs = store.logs();
-        let (writer, deliveries) = Writer::spawn(store);
+        let thermometer = Thermometer::start(config.weather, config.mqtt.as_ref(), &metrics)?;
+        let (lookout, presence) = (Lookout::new(config.liveness), Presence::default());
+        let (writer, deliveries) = Writer::spawn(store, thermometer, lookout, presence.clone())?;
 
         let offload = config.segmentation_offload;
         let listener = Listener::bind(config.listen, &identity, Hop::GatewayToAggregator, offload, &metrics)?;
-        let door = Door::new(deliveries, &metrics);
+        let door = Door::new(deliveries, presence, &metrics);
         let backend = api::Backend {
             name: identity.name,
             writer: writer.clone(),
             indexer: indexer.clone(),
             logs,
-            presence: door.presence.clone(),
             broker: broker.map(|broker| broker.is_connected()),
         };
         api::serve(&config.api, backend, &metrics).await?;

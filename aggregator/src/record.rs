@@ -1,13 +1,33 @@
-//! A batch as the log keeps it.
+//! What the log holds: batches, and between them all else that a replay must meet in the same order.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use wattmesh_monitor::Change;
 use wattmesh_protocol::{Batch, Key, Millis};
 
+use crate::roster::Sighting;
+
 pub const LOG_VERSION: u8 = 1;
+
+/// A reader may take a [`Summary`] for the record, and `()` for an event that it has no use for.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Item<R = Record, E = Event> {
+    Batch(R),
+    Event(E),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Event {
+    /// The batches since the last one came in one frame, and their alerts are seen together.
+    Delivered,
+    Changed(Change),
+    Sighted(Sighting),
+    /// The control log has an order for this place.
+    Ordered,
+}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Record {

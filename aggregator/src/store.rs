@@ -11,20 +11,21 @@ use wattmesh_node::disk::{Cursor, Log, Reader, snapshot};
 use wattmesh_node::metrics::{Counter, Metrics};
 use wattmesh_node::outbox::Outbox;
 use wattmesh_protocol::delivery::{Admission, Parcel, Receipt, Verdict};
-use wattmesh_protocol::{Batch, Columns, Findings, Millis, Scope, Series};
+use wattmesh_protocol::{Batch, Columns, Millis, Scope, Series};
 
-use crate::control::{self, Decision};
+use crate::control::{self, Decision, Order};
 use crate::damage::{Damage, Stretches};
+use crate::desk::News;
 use crate::journal::Journal;
 use crate::names::Names;
-use crate::record::{LOG_VERSION, Record, Summary};
+use crate::record::{Event, Item, LOG_VERSION, Record, Summary};
 use crate::state::State;
 
 const CHECKPOINT_VERSION: u8 = 1;
 const SEGMENT_BYTES: u64 = 32 << 20;
 
-/// Call [`take`](Self::take) any number of times, then [`commit`](Self::commit), and only then
-/// send the receipts.
+/// Call [`take`](Self::take) for each parcel of a frame, and then [`end_delivery`](Self::end_delivery).
+/// Send receipts and answers only after a [`commit`](Self::commit).
 pub struct Store {
     log: Log,
     control: Log,
@@ -36,8 +37,8 @@ pub struct Store {
     pub state: State,
     pub names: Names,
     damage: Damage,
-    /// Findings that wait for their record, which ends at the cursor, to be durable.
-    unannounced: Vec<(Cursor, Findings)>,
+    /// News that waits for its record, which ends at the cursor, to be durable.
+    unannounced: Vec<(Cursor, News)>,
     columns: Columns,
     ends: watch::Sender<Ends>,
     stored: Counter,
@@ -67,9 +68,12 @@ impl Store {
         let checkpoint_file = folder.join("checkpoint");
         let (applied, state, damage): (Cursor, State, Stretches) =
             snapshot::load(&checkpoint_file, CHECKPOINT_VERSION)?.unwrap_or_default();
-        let mut names = Names::default();
-        let control =
-            control::open(&folder.join("control"), metrics, |Decision::Claim(claim)| names.restore(claim))?;
+        let (mut names, mut orders) = (Names::default(), BTreeMap::new());
+        let control = control::open(&folder.join("control"), metrics, |decision| match decision {
+            Decision::Claim(claim) => names.restore(claim),
+            Decision::Order(place, order) if place >= applied.offset => _ = orders.insert(place, order),
+            Decision::Order(..) => {}
+        })?;
         let mut store = Store {
             log: Log::open(&folder.join("log"), LOG_VERSION, SEGMENT_BYTES, applied)?,
             control,
@@ -89,22 +93,29 @@ impl Store {
             alerts: metrics.add("alert_revisions", "Alerts that fired, changed or resolved"),
         };
         metrics.dropped("bytes", "torn_record").inc_by(store.log.torn_bytes);
-        store.replay(applied)?;
+        store.replay(applied, orders)?;
+        store.end_delivery()?;
         store.commit()?;
         Ok(store)
     }
 
-    fn replay(&mut self, from: Cursor) -> Result<()> {
+    fn replay(&mut self, from: Cursor, mut orders: BTreeMap<u64, Order>) -> Result<()> {
         let mut reader = self.log.reader(from);
-        while let Some(entry) = reader.next::<Record>(self.log.end())? {
-            let end = entry.end;
-            let Some(record) = self.damage.screen(entry) else { continue };
-            let news = self.state.apply(&record, record.batch.block.series()?, &self.names);
+        while let Some(entry) = reader.next::<Item>(self.log.end())? {
+            let (start, end) = (entry.start, entry.end);
+            let news = match self.damage.screen(entry) {
+                Some(Item::Batch(record)) => {
+                    let series = record.batch.block.unpack(&mut self.columns)?;
+                    self.state.take(&record, series, &self.columns, &self.names)
+                }
+                Some(Item::Event(event)) => self.state.apply(event, orders.remove(&start.offset)),
+                None => continue,
+            };
             if !self.journal.has(end) {
-                self.journal.write(end, &news.alerts)?;
+                self.journal.write(end, &news.stored)?;
             }
             if let Some(outbox) = self.outbox.as_mut().filter(|outbox| !outbox.has(end)) {
-                outbox.post(end, news)?;
+                outbox.post(end, news.published)?;
             }
         }
         Ok(())
@@ -119,7 +130,14 @@ impl Store {
         }
     }
 
-    pub fn take(&mut self, agent: &Arc<str>, parcel: Parcel, now: Millis) -> Result<Receipt> {
+    /// `peek` is shown the readings if they are new.
+    pub fn take(
+        &mut self,
+        agent: &Arc<str>,
+        parcel: Parcel,
+        now: Millis,
+        peek: impl FnOnce(&[Series], &Columns),
+    ) -> Result<Receipt> {
         let id = parcel.batch.id;
         let admission = self.state.admit(agent, &parcel);
         if admission == Admission::Early {
@@ -128,6 +146,7 @@ impl Store {
         // A duplicate is opened too: it may be one that was refused before.
         let verdict = match parcel.batch.open(agent, &mut self.columns) {
             Ok(series) if admission == Admission::New => {
+                peek(&series, &self.columns);
                 self.append(agent, parcel.batch, series, now)?;
                 Verdict::Stored
             }
@@ -167,13 +186,38 @@ impl Store {
         }
         let summary = Summary::of(batch.key, &self.columns.times);
         let record = Record { summary, agent: agent.clone(), received, renames, batch };
-        let end = self.log.append(&record, record.batch.readings)?;
+        let end = self.log.append(&Item::<_, ()>::Batch(&record), record.batch.readings)?;
         self.stored.inc_by(record.batch.readings.into());
-        let news = self.state.apply(&record, series, &self.names);
-        if !news.is_empty() {
-            self.unannounced.push((end, news));
-        }
+        let news = self.state.take(&record, series, &self.columns, &self.names);
+        self.hold(end, news);
         Ok(())
+    }
+
+    pub fn end_delivery(&mut self) -> Result<()> {
+        if self.state.is_mid_delivery() { self.note(Event::Delivered) } else { Ok(()) }
+    }
+
+    pub fn note(&mut self, event: Event) -> Result<()> {
+        self.log_and_apply(event, None)
+    }
+
+    pub fn order(&mut self, order: Order) -> Result<()> {
+        self.control.append(&Decision::Order(self.log.end().offset, order.clone()), 1)?;
+        self.control.sync()?;
+        self.log_and_apply(Event::Ordered, Some(order))
+    }
+
+    fn log_and_apply(&mut self, event: Event, order: Option<Order>) -> Result<()> {
+        let end = self.log.append(&Item::<(), _>::Event(&event), 0)?;
+        let news = self.state.apply(event, order);
+        self.hold(end, news);
+        Ok(())
+    }
+
+    fn hold(&mut self, source: Cursor, news: News) {
+        if !news.is_empty() {
+            self.unannounced.push((source, news));
+        }
     }
 
     /// Makes all that was taken durable with one sync, and lets the world know of it.
@@ -181,9 +225,9 @@ impl Store {
         self.control.sync()?;
         self.log.sync()?;
         for (source, news) in self.unannounced.drain(..) {
-            self.alerts.inc_by(news.alerts.len() as u64);
-            self.journal.write(source, &news.alerts)?;
-            self.outbox.as_mut().map_or(Ok(()), |outbox| outbox.post(source, news))?;
+            self.alerts.inc_by(news.stored.len() as u64);
+            self.journal.write(source, &news.stored)?;
+            self.outbox.as_mut().map_or(Ok(()), |outbox| outbox.post(source, news.published))?;
         }
         self.outbox.as_mut().map_or(Ok(()), Outbox::dispatch)?;
         self.journal.log.flush()?;

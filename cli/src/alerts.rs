@@ -9,10 +9,14 @@ use wattmesh_formats::output::cell;
 use wattmesh_protocol::json::AlertJson;
 
 use crate::client::Client;
+use crate::orders::Order;
 use crate::query::Selection;
 
 #[derive(clap::Args)]
+#[command(args_conflicts_with_subcommands = true)]
 pub struct Alerts {
+    #[command(subcommand)]
+    order: Option<Order>,
     #[command(flatten)]
     selection: Selection,
     /// Only alerts that have not resolved
@@ -32,6 +36,9 @@ pub enum Format {
 
 impl Alerts {
     pub fn run(self, client: &Client) -> Result<()> {
+        if let Some(order) = self.order {
+            return order.run(client);
+        }
         let Selection { meter, from, to } = self.selection;
         let lines = client.get("alerts", &AlertsFilter { meter, from, to, firing: self.firing })?.lines();
         let mut out = BufWriter::new(io::stdout().lock());
@@ -47,7 +54,9 @@ impl Alerts {
 impl Format {
     pub fn header(self, out: &mut impl Write) -> io::Result<()> {
         match self {
-            Format::Table => table_row(out, ["START (UTC)", "LASTED", "SEVERITY", "KIND", "WHAT HAPPENED"]),
+            Format::Table => {
+                table_row(out, ["START (UTC)", "LASTED", "SEVERITY", "KIND", "ID", "WHAT HAPPENED"])
+            }
             Format::Jsonl => Ok(()),
             Format::Csv => writeln!(
                 out,
@@ -62,7 +71,10 @@ impl Format {
             Format::Table => {
                 let start = alert.start.strftime("%F %R").to_string();
                 let lasted = alert.end.map_or("firing".into(), |end| length(alert.start, end));
-                table_row(out, [&start, &lasted, severity, kind, &alert.message])
+                table_row(
+                    out,
+                    [&start, &lasted, severity, kind, &alert.id, &(remarks(alert) + &alert.message)],
+                )
             }
             Format::Jsonl => writeln!(out, "{}", serde_json::to_string(alert)?),
             Format::Csv => {
@@ -82,8 +94,16 @@ impl Format {
     }
 }
 
-fn table_row(out: &mut impl Write, [start, lasted, severity, kind, message]: [&str; 5]) -> io::Result<()> {
-    writeln!(out, "{start:16}  {lasted:>7}  {severity:8}  {kind:14}  {message}")
+fn table_row(
+    out: &mut impl Write,
+    [start, lasted, severity, kind, id, message]: [&str; 6],
+) -> io::Result<()> {
+    writeln!(out, "{start:16}  {lasted:>7}  {severity:8}  {kind:14}  {id:16}  {message}")
+}
+
+fn remarks(alert: &AlertJson) -> String {
+    let acknowledged = alert.acknowledged_by.as_ref().map(|by| format!("[acknowledged by {by}] "));
+    format!("{}{}", if alert.silenced { "[silenced] " } else { "" }, or_empty(acknowledged))
 }
 
 fn or_empty(value: Option<impl ToString>) -> String {

@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
+use serde::de::DeserializeOwned;
+use ureq::http::{Method, Request};
 use wattmesh_aggregator::api::{self, Status};
 
 use crate::settings::Settings;
@@ -29,8 +31,23 @@ impl Client {
     }
 
     pub fn get(&self, path: &str, filter: &impl Serialize) -> Result<impl BufRead + 'static> {
-        let url = format!("http://{}/api/v1/{path}?{}", self.address, serde_urlencoded::to_string(filter)?);
-        let call = self.http.get(url).header("Authorization", format!("Bearer {}", self.token)).call();
+        self.call(Method::GET, format!("{path}?{}", serde_urlencoded::to_string(filter)?), Vec::new())
+    }
+
+    pub fn post<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Result<T> {
+        Ok(serde_json::from_reader(self.call(Method::POST, path.into(), serde_json::to_vec(body)?)?)?)
+    }
+
+    pub fn delete<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
+        Ok(serde_json::from_reader(self.call(Method::DELETE, path.into(), Vec::new())?)?)
+    }
+
+    fn call(&self, method: Method, path: String, json: Vec<u8>) -> Result<impl BufRead + use<>> {
+        let request =
+            (Request::builder().method(method).uri(format!("http://{}/api/v1/{path}", self.address)))
+                .header("Authorization", format!("Bearer {}", self.token))
+                .header("Content-Type", "application/json");
+        let call = self.http.run(request.body(json)?);
         let mut response =
             call.with_context(|| format!("no answer from an aggregator at {}", self.address))?;
         if !response.status().is_success() {

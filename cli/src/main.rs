@@ -6,6 +6,7 @@ mod demo;
 mod detect;
 mod hints;
 mod input;
+mod orders;
 mod query;
 mod read;
 mod settings;
@@ -55,8 +56,11 @@ enum Command {
     Status(status::Status),
     /// Print stored readings as CSV
     Query(query::Query),
-    /// List alerts, oldest first
+    /// List alerts, oldest first, or acknowledge and silence them
     Alerts(alerts::Alerts),
+    /// Resolve the alerts of an agent or a meter that is gone for good, and stop waiting for it
+    #[command(subcommand)]
+    Retire(orders::Retire),
 }
 
 fn run(Arguments { config, command }: Arguments) -> Result<()> {
@@ -70,6 +74,7 @@ fn run(Arguments { config, command }: Arguments) -> Result<()> {
         Command::Status(status) => status.run(&client()?),
         Command::Query(query) => query.run(&client()?),
         Command::Alerts(alerts) => alerts.run(&client()?),
+        Command::Retire(retire) => retire.run(&client()?),
     }
 }
 

@@ -13,7 +13,7 @@ pub struct Status {
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Format {
+pub enum Format {
     Table,
     Json,
 }
@@ -35,6 +35,9 @@ impl Status {
         }
         writeln!(out, "meters      {}, with {} series", status.meters, status.series)?;
         writeln!(out, "alerts      {} firing", status.alerts_firing)?;
+        if status.silences > 0 {
+            writeln!(out, "silences    {} in force", status.silences)?;
+        }
         let broker =
             status.mqtt_connected.map_or("not configured", |up| if up { "connected" } else { "unreachable" });
         writeln!(out, "broker      {broker}")?;
@@ -43,7 +46,12 @@ impl Status {
         writeln!(out, "\n{:width$}  {:>12}  {:20}  LINK", "AGENT", "READINGS", "LAST BATCH")?;
         for (name, agent) in status.agents {
             let last = agent.last_batch.map_or("never".into(), |time| format!("{time:.0}"));
-            let link = agent.gateway.map_or("down".into(), |gateway| format!("through {gateway}"));
+            let link = match agent.gateway {
+                _ if agent.offline => "offline".into(),
+                Some(gateway) if agent.behind => format!("through {gateway}, with a backlog"),
+                Some(gateway) => format!("through {gateway}"),
+                None => "down".into(),
+            };
             writeln!(out, "{name:width$}  {:>12}  {last:20}  {link}", agent.readings)?;
         }
         Ok(())

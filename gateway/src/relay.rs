@@ -85,9 +85,15 @@ impl Relay {
     async fn forward_parcels(&self, agent: &mut Inlet, aggregator: &mut Outlet) -> Result<()> {
         loop {
             let frame = agent.receive().await?;
-            let Frame::Parcels(parcels) = &frame else { bail!(FrameError::OutOfTurn) };
+            let readings = match &frame {
+                Frame::Parcels(parcels) => {
+                    parcels.iter().map(|parcel| u64::from(parcel.batch.readings)).sum()
+                }
+                Frame::Standing(_) => 0,
+                _ => bail!(FrameError::OutOfTurn),
+            };
             aggregator.send(&frame).await?;
-            self.site.relayed.inc_by(parcels.iter().map(|parcel| u64::from(parcel.batch.readings)).sum());
+            self.site.relayed.inc_by(readings);
         }
     }
 

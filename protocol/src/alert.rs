@@ -1,6 +1,7 @@
 //! What detection reports: alerts, and single outliers.
 
 use std::fmt;
+use std::str::FromStr;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -27,6 +28,14 @@ impl AlertId {
 impl fmt::Display for AlertId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:016x}", self.0)
+    }
+}
+
+impl FromStr for AlertId {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        u64::from_str_radix(text, 16).map(AlertId).or(Err("an alert's id is 16 hexadecimal digits"))
     }
 }
 
@@ -129,6 +138,16 @@ pub struct Alert {
     /// The time of the first normal reading after it; `None` while it fires.
     pub end: Option<Millis>,
     pub message: String,
+    pub acknowledged: Option<Acknowledgement>,
+    /// A silence kept this revision from the broker.
+    pub is_silenced: bool,
+}
+
+/// Someone has said that they know of an alert.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Acknowledgement {
+    pub by: Arc<str>,
+    pub at: Millis,
 }
 
 impl Alert {
@@ -149,6 +168,8 @@ impl Alert {
             revised: start,
             end: None,
             message,
+            acknowledged: None,
+            is_silenced: false,
         }
     }
 

@@ -6,7 +6,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::codec::{self, CodecError};
 use crate::series::{check_name, check_text};
-use crate::{Catalog, Columns, Findings, Scope, Series, SeriesError, TIME_RANGE};
+use crate::{AlertId, Catalog, Columns, Findings, Scope, Series, SeriesError, TIME_RANGE};
 
 /// A partition key. All readings of a meter share one, whichever agent reports them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -44,6 +44,9 @@ pub struct Batch {
     pub readings: u32,
     pub block: Block,
     pub findings: Findings,
+    /// All the key's alerts that fire after this batch. An agent says so when it may have lost track of
+    /// some, so that the aggregator can resolve the rest.
+    pub roll_call: Option<Vec<AlertId>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -113,6 +116,7 @@ impl Findings {
             let plain =
                 alert.message.len() <= Batch::MAX_MESSAGE && !alert.message.contains(char::is_control);
             require(plain, "an alert's message is too long or holds a control character")?;
+            require(alert.acknowledged.is_none() && !alert.is_silenced, "an agent may not hush an alert")?;
             if let Scope::Many { subject, meters } = &alert.scope {
                 require(**subject == *agent, "an agent may raise alerts only about itself and its meters")?;
                 meters.iter().try_for_each(|meter| check_name("meter name", meter))?;

@@ -9,7 +9,7 @@ use bytes::{Buf, BytesMut};
 use serde::{Deserialize, Serialize};
 
 use crate::delivery::{Parcel, Receipt};
-use crate::{Findings, Key};
+use crate::{Findings, Key, MINUTE, Millis, Period};
 
 pub const VERSION: u8 = 1;
 pub const MAX_PAYLOAD: usize = 8 << 20;
@@ -17,8 +17,8 @@ const HEADER: usize = 9;
 
 /// A link carries two kinds of exchange, each on a stream of its own.
 ///
-/// Readings: `Open` (which a gateway turns into `Relay`), `Ready`, then `Parcels` and `Receipts` for
-/// as long as the session lasts. Site alerts: `Findings`, then `Published` or `NoBroker`.
+/// Readings: `Open` (which a gateway turns into `Relay`), `Ready`, `Standing`, then `Parcels`, `Receipts`
+/// and `Standing` for as long as the session lasts. Site alerts: `Findings`, then `Published` or `NoBroker`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Frame {
     Open,
@@ -33,6 +33,24 @@ pub enum Frame {
     Findings(Findings),
     Published,
     NoBroker,
+    /// It holds for every frame until the next, so it is sent only when it changes and as a pulse.
+    Standing(Standing),
+}
+
+/// What an aggregator must know of an agent to tell a silent meter from a late one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Standing {
+    /// More is waiting, in its spool or in its files.
+    pub is_behind: bool,
+    /// How long it may hold a reading back.
+    pub interval: Period,
+}
+
+impl Standing {
+    /// The longest that the agent goes without a frame. Batches come sooner, so it costs a busy link nothing.
+    pub fn pulse(self) -> Millis {
+        (2 * self.interval.0).clamp(100, 5 * MINUTE)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

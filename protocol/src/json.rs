@@ -34,6 +34,12 @@ pub struct AlertJson {
     pub raised: Timestamp,
     pub end: Option<Timestamp>,
     pub message: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub acknowledged_by: Option<Arc<str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub acknowledged_at: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub silenced: bool,
 }
 
 impl From<Alert> for AlertJson {
@@ -60,6 +66,9 @@ impl From<Alert> for AlertJson {
             raised: timestamp(alert.raised),
             end: alert.end.map(timestamp),
             message: alert.message,
+            acknowledged_at: alert.acknowledged.as_ref().map(|known| timestamp(known.at)),
+            acknowledged_by: alert.acknowledged.map(|known| known.by),
+            silenced: alert.is_silenced,
         }
     }
 }

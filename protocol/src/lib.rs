@@ -18,7 +18,7 @@ mod reading;
 mod series;
 mod time;
 
-pub use alert::{Alert, AlertId, AlertKind, Findings, Outlier, Scope, Severity};
+pub use alert::{Acknowledgement, Alert, AlertId, AlertKind, Findings, Outlier, Scope, Severity};
 pub use batch::{Batch, BatchError, BatchId, Block, Key, StreamId};
 pub use columns::{Columns, Grouper, Run, RunMut};
 pub use pace::{Pace, Rate};

@@ -62,6 +62,7 @@ impl Packer {
             readings: self.scratch.len() as u32,
             block: Block::pack(catalog, &self.scratch),
             findings,
+            roll_call: None,
         }
     }
 }

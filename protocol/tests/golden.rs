@@ -7,10 +7,10 @@ mod common;
 
 use common::{START, each_second, exactly, outlier, power, push_run, run_of, spike, wire};
 use wattmesh_protocol::delivery::{Follows, Ledger, Parcel, Receipt, Verdict};
-use wattmesh_protocol::frame::Frame;
+use wattmesh_protocol::frame::{Frame, Standing};
 use wattmesh_protocol::{
-    Alert, AlertId, AlertKind, BatchId, Columns, Findings, Flags, Key, Packer, Scope, Series, SeriesKind,
-    Severity, StreamId, codec, to_bytes,
+    Acknowledgement, Alert, AlertId, AlertKind, Batch, BatchId, Columns, Findings, Flags, Key, MINUTE,
+    Packer, Period, Scope, Series, SeriesKind, Severity, StreamId, codec, to_bytes,
 };
 
 const ID: BatchId = BatchId { stream: StreamId(0x0102_0304_0506_0708), sequence: 300 };
@@ -44,6 +44,8 @@ fn frames_that_steer_an_exchange() {
     assert_frame(Frame::Ready, "01 01000000 a18e0c3c 02");
     assert_frame(Frame::Published, "01 01000000 b84a613b 06");
     assert_frame(Frame::NoBroker, "01 01000000 2e7a664c 07");
+    let standing = Standing { is_behind: true, interval: Period(MINUTE) };
+    assert_frame(Frame::Standing(standing), "01 05000000 801534b8 08 01 02316d");
 }
 
 #[test]
@@ -52,10 +54,13 @@ fn parcels() {
     let findings = Findings { alerts: Vec::new(), outliers: vec![outlier("a")] };
     let batch = Packer::new(ID.stream.0).pack(&vec![series].into(), &run_of(&[1.5, 9.5]), findings).remove(0);
     assert_frame(
-        Frame::Parcels(vec![Parcel { follows: Follows::Batch(ID), batch }]),
-        "01 72000000 eddcfa4f 0301020807060504030201ac022707060504030201001f021a01016105706f776572026b570
+        Frame::Parcels(vec![Parcel {
+            follows: Follows::Batch(ID),
+            batch: Batch { roll_call: Some(vec![AlertId(7)]), ..batch },
+        }]),
+        "01 75000000 6ac523a8 0301020807060504030201ac022707060504030201001f021a01016105706f776572026b570
          0010473697465056e6f72746801130101010280eeb7c5da68d00f00011ea00100010001016105706f776572026b5780e
-         eb7c5da680000000000002340000000000000f03f000000000000d03f",
+         eb7c5da680000000000002340000000000000f03f000000000000d03f010107",
     );
 }
 
@@ -75,12 +80,14 @@ fn findings() {
         Alert { unit: "kW".into(), value: Some(9.5), expected: Some(1.0), raised: START + 1, ..spike("a") };
     let scope = Scope::Many { subject: "pi".into(), meters: vec!["a".into(), "b".into()] };
     let many = Alert::warning(AlertKind::SpoolFull, scope, "spool", START, "full".into()).resolved(START + 2);
+    let many =
+        Alert { acknowledged: Some(Acknowledgement { by: "ann".into(), at: 1 }), is_silenced: true, ..many };
     assert_frame(
         Frame::Findings(Findings { alerts: vec![one, many], outliers: vec![outlier("a")] }),
-        "01 ab000000 ed2c6168 0502f8c887949e9299f80f01010000016105706f776572026b5701000000000000234001000
-         000000000f03f80eeb7c5da6882eeb7c5da6880eeb7c5da680004686967688fa08baddab89798c901020103010270690
-         2016101620573706f6f6c00000080eeb7c5da6880eeb7c5da6884eeb7c5da680184eeb7c5da680466756c6c010161057
-         06f776572026b5780eeb7c5da680000000000002340000000000000f03f000000000000d03f",
+        "01 b4000000 1b598ded 0502f8c887949e9299f80f01010000016105706f776572026b5701000000000000234001000
+         000000000f03f80eeb7c5da6882eeb7c5da6880eeb7c5da6800046869676800008fa08baddab89798c90102010301027
+         06902016101620573706f6f6c00000080eeb7c5da6880eeb7c5da6884eeb7c5da680184eeb7c5da680466756c6c01036
+         16e6e020101016105706f776572026b5780eeb7c5da680000000000002340000000000000f03f000000000000d03f",
     );
 }
 

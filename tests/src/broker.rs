@@ -7,7 +7,7 @@ use std::process::Command;
 use tempfile::TempDir;
 
 use crate::subscriber::messages;
-use crate::{Message, Ports, Process, Subscriber, installed, until};
+use crate::{Message, Ports, Process, Subscriber, installed, succeeds, until};
 
 /// Mosquitto always has a retained message here.
 const LAST_TOPIC: &str = "$SYS/broker/version";
@@ -73,6 +73,23 @@ impl Broker {
         let newcomer = Process::spawn(self.client(topics).args(["-t", LAST_TOPIC]));
         until("the retained messages", || newcomer.output().contains(LAST_TOPIC));
         messages(&newcomer).into_iter().take_while(|message| message.topic != LAST_TOPIC).collect()
+    }
+
+    pub fn publish(&self, topic: &str, payload: &str, retain: bool) {
+        let mut client = installed("mosquitto_pub").unwrap();
+        client.args([
+            "-h",
+            "127.0.0.1",
+            "-p",
+            &self.ports.first.to_string(),
+            "-q",
+            "1",
+            "-t",
+            topic,
+            "-m",
+            payload,
+        ]);
+        succeeds(client.args(retain.then_some("-r")));
     }
 
     fn client(&self, topics: &str) -> Command {

@@ -8,6 +8,7 @@
 
 mod broker;
 mod checkout;
+mod flats;
 mod mesh;
 mod meters;
 mod node;
@@ -20,6 +21,7 @@ mod wait;
 
 pub use broker::Broker;
 pub use checkout::{checkout, installed, program, shared_data};
+pub use flats::faulty_flats;
 pub use mesh::Mesh;
 pub use meters::Meters;
 pub use node::{Node, http_get};

@@ -61,6 +61,13 @@ impl Mesh {
         self.tiers().into_iter().for_each(Node::start);
     }
 
+    /// Takes away the agent's gateway and certificate, and names it `home`.
+    pub fn cut_agent_loose(&self) {
+        let mut settings = self.agent.settings();
+        settings.retain(|key, _| !["gateways", "identity"].contains(&key));
+        std::fs::write(&self.agent.config, format!("name = 'home'\n{settings}")).unwrap();
+    }
+
     /// A further agent of the gateway, and its meters.
     pub fn enrol_agent(&mut self, name: &str, meters: usize) -> (Node, Meters) {
         let agent = self.enrol("agent", name, &self.gateway.address());
@@ -112,12 +119,14 @@ impl Mesh {
 
     /// The latest revision of each alert of this kind.
     pub fn alerts(&self, kind: &str, filter: &[&str]) -> Vec<Value> {
-        let lines = self.run(&[&["alerts", "--format", "jsonl"], filter].concat());
-        lines
-            .lines()
-            .map(|line| line.parse::<Value>().unwrap())
-            .filter(|alert| alert["kind"] == kind)
-            .collect()
+        let alerts = self.json_lines(&[&["alerts"], filter].concat());
+        alerts.into_iter().filter(|alert| alert["kind"] == kind).collect()
+    }
+
+    /// The output of a `wattmesh` command that takes `--format jsonl`.
+    pub fn json_lines(&self, arguments: &[&str]) -> Vec<Value> {
+        let lines = self.run(&[arguments, &["--format", "jsonl"]].concat());
+        lines.lines().map(|line| line.parse().unwrap()).collect()
     }
 
     /// Waits for these readings and for an agent with nothing more to send, then expects each of them

@@ -85,6 +85,6 @@ impl Meters {
 }
 
 /// From 0 to 1, the same in every run, and using every bit of an `f64`.
-fn noise(index: usize) -> f64 {
+pub(crate) fn noise(index: usize) -> f64 {
     ((index as f64).sin().abs() * 43_758.545).fract()
 }

@@ -46,7 +46,14 @@ impl Subscriber {
 
     /// Every revision of the alerts of this kind, as they were heard.
     pub fn alerts(&self, kind: &str) -> Vec<Value> {
-        self.messages().iter().map(Message::json).filter(|alert| alert["kind"] == kind).collect()
+        self.revisions().into_iter().filter(|alert| alert["kind"] == kind).collect()
+    }
+
+    /// Every revision of every alert, as they were heard.
+    pub fn revisions(&self) -> Vec<Value> {
+        let alerts =
+            self.messages().into_iter().filter(|message| message.topic.starts_with("wattmesh/alerts/"));
+        alerts.map(|message| message.json()).filter(Value::is_object).collect()
     }
 
     /// Returns the topic's first message.

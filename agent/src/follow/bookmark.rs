@@ -45,9 +45,13 @@ impl Bookmarks {
 
 /// Changes to [`Bookmarks`].
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Moves(pub(super) Vec<(FileId, Option<Bookmark>)>);
+pub struct Moves(pub(super) BTreeMap<FileId, Option<Bookmark>>);
 
 impl Moves {
+    pub fn append(&mut self, later: Moves) {
+        self.0.extend(later.0);
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

@@ -10,12 +10,10 @@ use actix::prelude::*;
 use anyhow::Result;
 use tokio::sync::watch;
 use wattmesh_node::daemon::{Ping, Stop};
-use wattmesh_node::disk::Consumer;
 use wattmesh_node::link::{self, Address, Connection, Dialer, Rota};
-use wattmesh_node::metrics::Metrics;
 use wattmesh_node::outbox::Pickup;
 
-use self::session::Courier;
+pub use self::session::Courier;
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// How long a stop waits for the last acknowledgements. The spool keeps whatever misses it.
@@ -31,19 +29,12 @@ pub struct Uplink {
 }
 
 impl Uplink {
-    pub fn new(
-        dialer: Dialer,
-        gateways: Vec<Address>,
-        spool: Consumer,
-        alerts: Option<Pickup>,
-        metrics: &Metrics,
-    ) -> Self {
+    pub fn new(dialer: Dialer, gateways: Vec<Address>, courier: Courier, alerts: Option<Pickup>) -> Self {
         let connection = watch::Sender::new(None);
         if let Some(pickup) = alerts {
             actix::spawn(site_alerts::forward(pickup, connection.subscribe()));
         }
-        let (rota, courier) =
-            (Rota::new("gateway", gateways, LONGEST_PAUSE), Rc::new(Courier::new(spool, metrics)));
+        let (rota, courier) = (Rota::new("gateway", gateways, LONGEST_PAUSE), Rc::new(courier));
         Uplink { dialer, rota, courier, connection, connected_to: None }
     }
 

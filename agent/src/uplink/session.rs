@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use log::{info, warn};
-use tokio::sync::Notify;
-use tokio::time::{sleep, timeout};
+use tokio::sync::{Notify, watch};
+use tokio::time::{sleep, sleep_until, timeout};
 use wattmesh_node::clock;
 use wattmesh_node::daemon::fail;
 use wattmesh_node::disk::{Consumer, Cursor};
@@ -15,7 +15,7 @@ use wattmesh_node::link::{self, Address, Channel, Connection, Inlet, Outlet};
 use wattmesh_node::metrics::{Counter, Gauge, Metrics};
 use wattmesh_protocol::Batch;
 use wattmesh_protocol::delivery::{Catalogs, Release, Sender};
-use wattmesh_protocol::frame::{Frame, FrameError, MAX_PAYLOAD};
+use wattmesh_protocol::frame::{Frame, FrameError, MAX_PAYLOAD, Standing};
 
 /// How long a gateway may be silent while it owes an answer. An idle link is given far longer.
 const SILENCE: Duration = Duration::from_secs(10);
@@ -24,6 +24,8 @@ const RESEND_BYTES: u64 = 64 << 10;
 
 pub struct Courier {
     spool: RefCell<Consumer>,
+    /// Of the files alone.
+    standing: watch::Receiver<Standing>,
     sender: RefCell<Sender<Cursor>>,
     has_room: Notify,
     made_progress: Cell<bool>,
@@ -40,9 +42,10 @@ pub struct Ended {
 }
 
 impl Courier {
-    pub fn new(spool: Consumer, metrics: &Metrics) -> Courier {
+    pub fn new(spool: Consumer, standing: watch::Receiver<Standing>, metrics: &Metrics) -> Courier {
         Courier {
             spool: RefCell::new(spool),
+            standing,
             sender: RefCell::default(),
             has_room: Notify::new(),
             made_progress: Cell::new(false),
@@ -75,15 +78,32 @@ impl Courier {
 
     async fn send(&self, outlet: &mut Outlet) -> Result<Infallible> {
         let (mut catalogs, mut offers) = (Catalogs::default(), self.spool.borrow().offers());
+        let mut files = self.standing.clone();
+        let (mut said, mut spoke) = (Standing { is_behind: true, ..*files.borrow() }, Instant::now());
+        outlet.send(&Frame::Standing(said)).await?;
         loop {
             while !self.sender.borrow().has_room() {
                 self.has_room.notified().await;
             }
+            let standing = *files.borrow_and_update();
             let next = self.spool.borrow_mut().try_next::<Vec<Batch>>().unwrap_or_else(|error| fail(error));
             let Some(entry) = next else {
-                offers.wait().await;
+                let pulse = Duration::from_millis(standing.pulse().unsigned_abs());
+                if standing != said || spoke.elapsed() >= pulse {
+                    (said, spoke) = (standing, Instant::now());
+                    outlet.send(&Frame::Standing(said)).await?;
+                }
+                tokio::select! {
+                    () = offers.wait() => {}
+                    Ok(()) = files.changed() => {}
+                    () = sleep_until((spoke + pulse).into()) => {}
+                }
                 continue;
             };
+            if !said.is_behind && (standing.is_behind || self.spool.borrow().has_items_after(entry.end)) {
+                said.is_behind = true;
+                outlet.send(&Frame::Standing(said)).await?;
+            }
             let mut batches = entry.record.unwrap_or_default();
             if entry.end.offset - entry.start.offset > (MAX_PAYLOAD - 4096) as u64 {
                 self.oversized.inc_by(batches.drain(..).map(|batch| u64::from(batch.readings)).sum());
@@ -95,6 +115,7 @@ impl Courier {
             }
             parcels.iter_mut().for_each(|parcel| catalogs.shorten(&mut parcel.batch));
             outlet.send(&Frame::Parcels(parcels)).await?;
+            spoke = Instant::now();
         }
     }
 

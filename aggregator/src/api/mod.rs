@@ -1,6 +1,7 @@
 //! The HTTP API, and the types that its clients share with it.
 
 mod body;
+mod orders;
 mod readings;
 mod types;
 
@@ -14,18 +15,18 @@ use axum::extract::{Query, Request, State};
 use axum::http::{StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
-use axum::routing::get;
+use axum::routing::{delete, get, post};
 use axum::{Json, Router};
 use serde::Deserialize;
 use subtle::ConstantTimeEq;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
-pub use types::{AgentStatus, AlertsFilter, ReadingsFilter, Status};
+pub use types::{Ack, AgentStatus, AlertsFilter, NewSilence, ReadingsFilter, Retirement, Status};
 use wattmesh_node::metrics::{Counter, Metrics};
 use wattmesh_protocol::json::AlertJson;
 
 use crate::index::{Indexer, Refresh};
-use crate::ingress::Presence;
+pub use crate::silence::Silence;
 use crate::store::Logs;
 use crate::writer::{Describe, Writer};
 
@@ -60,7 +61,6 @@ pub(crate) struct Backend {
     pub writer: Addr<Writer>,
     pub indexer: Addr<Indexer>,
     pub logs: Logs,
-    pub presence: Presence,
     pub broker: Option<watch::Receiver<bool>>,
 }
 
@@ -70,6 +70,10 @@ pub(crate) async fn serve(settings: &Settings, backend: Backend, metrics: &Metri
         .route("/api/v1/status", get(status))
         .route("/api/v1/readings", get(readings))
         .route("/api/v1/alerts", get(alerts))
+        .route("/api/v1/alerts/{id}/ack", post(orders::acknowledge))
+        .route("/api/v1/silences", get(orders::silences).post(orders::silence))
+        .route("/api/v1/silences/{id}", delete(orders::end_silence))
+        .route("/api/v1/retirements", post(orders::retire))
         .layer(middleware::from_fn_with_state(guard, require_token))
         .with_state(Arc::new(backend));
     let listen = settings.listen;
@@ -104,17 +108,17 @@ async fn require_token(
     }
 }
 
-struct Failure(anyhow::Error);
+struct Failure(StatusCode, anyhow::Error);
 
 impl<E: Into<anyhow::Error>> From<E> for Failure {
     fn from(error: E) -> Self {
-        Failure(error.into())
+        Failure(StatusCode::INTERNAL_SERVER_ERROR, error.into())
     }
 }
 
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
-        (StatusCode::INTERNAL_SERVER_ERROR, format!("{:#}", self.0)).into_response()
+        (self.0, format!("{:#}", self.1)).into_response()
     }
 }
 
@@ -122,9 +126,6 @@ async fn status(State(backend): State<Arc<Backend>>) -> Result<Json<Status>, Fai
     let mut status = backend.writer.send(Describe).await?;
     status.name = backend.name.clone();
     status.mqtt_connected = backend.broker.as_ref().map(|connected| *connected.borrow());
-    for (agent, gateways) in backend.presence.sessions().iter() {
-        status.agents.entry(agent.clone()).or_default().gateway = gateways.last().cloned();
-    }
     Ok(Json(status))
 }
 

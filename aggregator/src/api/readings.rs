@@ -12,7 +12,7 @@ use super::ReadingsFilter;
 use super::body::Out;
 use super::types::time_range;
 use crate::index::Index;
-use crate::record::Record;
+use crate::record::{Item, Record};
 use crate::store::Logs;
 
 pub fn write(filter: &ReadingsFilter, index: &Index, logs: Logs, out: &mut Out) -> Result<()> {
@@ -21,8 +21,10 @@ pub fn write(filter: &ReadingsFilter, index: &Index, logs: Logs, out: &mut Out) 
     printer.csv.header(&mut out.buffer);
     let (times, end) = (printer.times.clone(), index.ends.readings);
     let mut print_next = |reader: &mut Reader| -> Result<bool> {
-        let Some(entry) = reader.next::<Record>(end)? else { return Ok(false) };
-        if let Some(record) = damage.screen(entry).filter(|record| record.summary.overlaps(&times)) {
+        let Some(entry) = reader.next::<Item<Record, ()>>(end)? else { return Ok(false) };
+        if let Some(Item::Batch(record)) = damage.screen(entry)
+            && record.summary.overlaps(&times)
+        {
             printer.print(&record, &mut out.buffer)?;
         }
         out.send_if_full().map(|()| true)

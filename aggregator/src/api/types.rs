@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use wattmesh_protocol::{Alert, Millis, Scope};
+use wattmesh_protocol::{Alert, AlertKind, Millis, Period, Scope};
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Status {
@@ -18,6 +18,7 @@ pub struct Status {
     pub meters: usize,
     pub series: usize,
     pub alerts_firing: usize,
+    pub silences: usize,
     /// `None` with no broker configured.
     pub mqtt_connected: Option<bool>,
     pub agents: BTreeMap<Arc<str>, AgentStatus>,
@@ -29,6 +30,36 @@ pub struct AgentStatus {
     pub last_batch: Option<Timestamp>,
     /// `None` while it is not connected.
     pub gateway: Option<Arc<str>>,
+    /// Its last frame said that more is waiting.
+    pub behind: bool,
+    /// It has an `offline` alert of its own.
+    pub offline: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Ack {
+    pub by: String,
+}
+
+/// The fields are those of a [`Silence`](super::Silence).
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NewSilence {
+    pub meter: Option<String>,
+    pub channel: Option<String>,
+    pub kind: Option<AlertKind>,
+    #[serde(rename = "for")]
+    pub length: Period,
+    pub by: String,
+    pub comment: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Retirement {
+    Agent(Arc<str>),
+    Meter(Arc<str>),
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]

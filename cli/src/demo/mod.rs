@@ -3,12 +3,14 @@
 mod broker;
 mod simulation;
 
-use std::io;
+use std::fs;
+use std::io::{self, Write};
 use std::net::{Ipv4Addr, TcpListener, UdpSocket};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use tokio::signal::unix::{SignalKind, signal};
+use toml_edit::{DocumentMut, value};
 use wattmesh_agent::Agent;
 use wattmesh_aggregator::Aggregator;
 use wattmesh_gateway::Gateway;
@@ -18,7 +20,6 @@ use wattmesh_protocol::Catalog;
 
 use self::broker::Subscription;
 use self::simulation::Simulation;
-use crate::alerts::Format;
 use crate::hints::HintFlags;
 use crate::input;
 use crate::setup::Init;
@@ -66,6 +67,7 @@ impl Demo {
         let alerts = Subscription::start(port + BROKER).await?;
         let mqtt = format!("mqtt://127.0.0.1:{}", port + BROKER).parse().ok();
         Init { dir: dir.into(), port, mqtt, follow, state: None, hints }.write()?;
+        shorten_batches(&dir.join("agent.toml"))?;
         let aggregator = Aggregator::start(config::load(&dir.join("aggregator.toml"))?).await?;
         let gateway = Gateway::start(config::load(&dir.join("gateway.toml"))?).await?;
         let agent = Agent::start(config::load(&dir.join("agent.toml"))?).await?;
@@ -89,11 +91,25 @@ impl Demo {
     }
 }
 
+/// Simulated hours pass in seconds, and the aggregator can judge only what a batch has brought.
+fn shorten_batches(agent_settings: &Path) -> Result<()> {
+    let mut settings: DocumentMut = fs::read_to_string(agent_settings)?.parse()?;
+    settings["batch"]["interval"] = value("250ms");
+    Ok(fs::write(agent_settings, settings.to_string())?)
+}
+
+/// One line for each revision, as the broker hears of it.
 async fn print(mut alerts: Subscription) -> Result<()> {
-    Format::Table.header(&mut io::stdout())?;
+    let row = |[time, state, severity, kind, message]: [&str; 5]| {
+        writeln!(io::stdout(), "{time:16}  {state:8}  {severity:8}  {kind:14}  {message}")
+    };
+    row(["TIME (UTC)", "STATE", "SEVERITY", "KIND", "WHAT HAPPENED"])?;
     loop {
         let alert = alerts.next().await?;
-        Format::Table.alert(&mut io::stdout(), &alert)?;
+        let time = alert.end.unwrap_or(alert.raised).strftime("%F %R").to_string();
+        let (state, severity) =
+            if alert.end.is_some() { ("resolved", "") } else { ("FIRING", alert.severity.name()) };
+        row([&time, state, severity, alert.kind.name(), &alert.message])?;
     }
 }
 

@@ -19,13 +19,22 @@ const HISTORY: Millis = 35 * DAY;
 /// Played at one step per `TICK`, until it catches up with the clock.
 const PLAYED: Millis = 180 * DAY;
 const TICK: Duration = Duration::from_millis(100);
-const BETWEEN_FAULTS: Millis = 4 * HOUR;
+const BETWEEN_FAULTS: Millis = 8 * HOUR;
 
-/// What a fault makes of a reading.
-type Distortion = fn(f64) -> f64;
+/// What a fault makes of a reading, if it leaves one. Both are shares of the flat's mean.
+type Distortion = fn(f64) -> Option<f64>;
 
 /// Each with how long it lasts.
-const FAULTS: [(Millis, Distortion); 2] = [(30 * MINUTE, |kw| kw + 8.0), (3 * HOUR, |_| 0.0)];
+const FAULTS: [(Millis, Distortion); 6] = [
+    // A spike, a dropout, a stuck meter and a silent one.
+    (30 * MINUTE, |load| Some(load + 8.0)),
+    (3 * HOUR, |_| Some(0.0)),
+    (5 * HOUR, |_| Some(0.9)),
+    (4 * HOUR, |_| None),
+    // A heater left on, and a meter that misses half the current. These take a day to show.
+    (36 * HOUR, |load| Some(0.6 * load + 0.8)),
+    (36 * HOUR, |load| Some(0.55 * load)),
+];
 
 pub struct Simulation {
     file: BufWriter<File>,
@@ -58,10 +67,11 @@ impl Simulation {
     fn step(&mut self) -> Result<()> {
         for flat in 0..FLATS {
             let evening = (TAU * ((self.time - 19 * HOUR) % DAY) as f64 / DAY as f64).cos();
-            let usual =
-                (0.6 + 0.1 * flat as f64) * (1.0 + 0.2 * evening) * self.random.random_range(0.9..1.1);
-            let kw = self.fault(flat).map_or(usual, |distort| distort(usual));
-            writeln!(self.file, "simulated-flat-{},{},{kw:.3}", flat + 1, timestamp(self.time))?;
+            let usual = (1.0 + 0.5 * evening) * self.random.random_range(0.9..1.1);
+            if let Some(load) = self.fault(flat).map_or(Some(usual), |distort| distort(usual)) {
+                let kw = (0.6 + 0.1 * flat as f64) * load;
+                writeln!(self.file, "simulated-flat-{},{},{kw:.3}", flat + 1, timestamp(self.time))?;
+            }
         }
         self.time += STEP;
         Ok(self.file.flush()?)

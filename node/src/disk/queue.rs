@@ -87,6 +87,11 @@ impl Consumer {
         Offers(self.offered.clone())
     }
 
+    /// Whether entries after `place` stand for any items.
+    pub fn has_items_after(&self, place: Cursor) -> bool {
+        self.offered.borrow().items > place.items
+    }
+
     pub fn is_drained(&self) -> bool {
         self.released() >= *self.offered.borrow()
     }

@@ -95,12 +95,12 @@ fn every_call_needs_the_token() {
         (settings["api"]["listen"].as_str().unwrap(), fs::read_to_string(&token_file).unwrap());
     let (right, wrong) = (format!("Bearer {}", token.trim()), format!("Bearer {}", "0".repeat(64)));
     let refused = [None, Some("Bearer"), Some(&wrong), Some(&right[..right.len() - 1]), Some(token.trim())];
-    for path in ["status", "readings", "alerts"] {
+    for path in ["status", "readings", "alerts", "silences"] {
         let url = format!("http://{api}/api/v1/{path}");
         assert_eq!(refused.map(|offered| http_get(&url, offered).0), [401; 5], "{path}");
         assert_eq!(http_get(&url, Some(&right)).0, 200, "{path}");
     }
-    assert_eq!(mesh.aggregator.dropped("requests", "wrong_token"), 3 * refused.len());
+    assert_eq!(mesh.aggregator.dropped("requests", "wrong_token"), 4 * refused.len());
 
     fs::write(token_file, "0".repeat(64)).unwrap();
     assert!(fails(&mut mesh.cli(&["query"])).contains("the token is missing or wrong"));

@@ -109,6 +109,43 @@ fn a_damaged_checkpoint_costs_the_aggregator_nothing() {
 }
 
 #[test]
+fn an_agent_that_lost_its_state_leaves_no_alert_firing() {
+    let Some(broker) = Broker::running() else { return };
+    let (subscriber, mut mesh) = (broker.subscribe(), Mesh::publishing_to(&broker));
+    let mut meters = mesh.meters(1);
+    meters.begin_spike();
+    mesh.start();
+    subscriber.wait_for("wattmesh/alerts/flat-0/power/spike");
+    mesh.agent.stop();
+
+    fs::remove_dir_all(mesh.agent.state("")).unwrap();
+    fs::write(mesh.path("meters.csv"), "meter,time,kw\n").unwrap();
+    meters.write(5);
+    mesh.agent.start();
+    subscriber.assert_spikes_once(&meters.spikes);
+}
+
+#[test]
+fn an_agent_alone_resolves_an_alert_that_its_stages_have_forgotten() {
+    let Some(broker) = Broker::running() else { return };
+    let (subscriber, mut mesh) = (broker.subscribe(), Mesh::publishing_to(&broker));
+    let mut meters = mesh.meters(1);
+    mesh.cut_agent_loose();
+    mesh.agent.start();
+    until_equal("the history", meters.written.len(), || mesh.agent.metric("readings_read_total"));
+    let segment = only_segment(&mesh.agent.state("spool"));
+    let history = size(&segment);
+    meters.begin_spike();
+    subscriber.wait_for("wattmesh/alerts/flat-0/power/spike");
+    mesh.agent.kill();
+
+    // Without its history, the spike is no spike.
+    flip(&segment, history / 2);
+    mesh.agent.start();
+    subscriber.assert_spikes(&meters.spikes);
+}
+
+#[test]
 fn damage_to_the_smaller_logs_costs_no_reading_and_no_later_alert() {
     let Some(broker) = Broker::running() else { return };
     let (subscriber, mut mesh) = (broker.subscribe(), Mesh::publishing_to(&broker));

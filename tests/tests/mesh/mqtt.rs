@@ -54,6 +54,27 @@ fn alerts_outlive_a_broker_outage_and_a_crash_during_it() {
 }
 
 #[test]
+fn the_rate_cap_delays_alerts_and_drops_none() {
+    let Some(broker) = Broker::running() else { return };
+    let (subscriber, mut mesh) = (broker.subscribe(), Mesh::publishing_to(&broker));
+    let mut meters = mesh.meters(40);
+    meters.write_spikes(40);
+    // At this rate, their messages would take longer than any test is given.
+    mesh.aggregator.configure("mqtt.max_per_second = 1");
+    mesh.start();
+    mesh.assert_stores(&meters.written);
+    until("the first alert", || !subscriber.alerts("spike").is_empty());
+    assert_eq!(mesh.alerts("spike", &[]).len(), 40);
+    assert!(mesh.aggregator.metric("outbox_findings") >= 40);
+
+    mesh.aggregator.stop();
+    mesh.aggregator.configure("mqtt.max_per_second = 60");
+    mesh.aggregator.start();
+    subscriber.assert_spikes(&meters.spikes);
+    assert_eq!(mesh.aggregator.dropped("findings", "outbox_full"), 0);
+}
+
+#[test]
 fn each_node_keeps_its_status_true() {
     let Some(broker) = Broker::running() else { return };
     let (subscriber, mut mesh) = (broker.subscribe(), Mesh::publishing_to(&broker));

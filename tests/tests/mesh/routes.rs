@@ -53,9 +53,8 @@ fn a_site_hears_its_alerts_while_the_aggregator_is_down_and_each_broker_hears_th
 fn an_agent_with_no_gateway_and_no_certificate_publishes_by_itself() {
     let Some(mut broker) = Broker::running() else { return };
     let (subscriber, mut mesh) = (broker.subscribe(), Mesh::publishing_to(&broker));
-    let (mut meters, mut settings) = (mesh.meters(4), mesh.agent.settings());
-    settings.retain(|key, _| !["gateways", "identity"].contains(&key));
-    std::fs::write(&mesh.agent.config, format!("name = 'home'\n{settings}")).unwrap();
+    let mut meters = mesh.meters(4);
+    mesh.cut_agent_loose();
     mesh.agent.start();
     meters.write_spikes(2);
     subscriber.wait_for_status("home", "online");

@@ -1,0 +1,123 @@
+//! The commands that change a running mesh: `alerts ack`, the silences, and `retire`.
+
+use std::io::{self, Write};
+use std::sync::Arc;
+
+use anyhow::Result;
+use serde::Deserialize;
+use serde::de::value::{Error as ValueError, StrDeserializer};
+use wattmesh_aggregator::api::{Ack, NewSilence, Retirement, Silence};
+use wattmesh_protocol::json::AlertJson;
+use wattmesh_protocol::{AlertId, AlertKind, Period};
+
+use crate::client::Client;
+use crate::status::Format;
+
+#[derive(clap::Subcommand)]
+pub enum Order {
+    /// Say that you know of an alert. It goes on firing, and is heard again if it escalates
+    Ack {
+        id: AlertId,
+        #[command(flatten)]
+        who: Who,
+    },
+    /// Keep matching alerts from the broker for a time. They are still stored
+    Silence {
+        /// A meter, an agent or a gateway, with * and ? as wildcards
+        #[arg(long, value_name = "PATTERN")]
+        meter: Option<String>,
+        #[arg(long, value_name = "PATTERN")]
+        channel: Option<String>,
+        /// Such as spike, silent or offline
+        #[arg(long, value_parser = kind)]
+        kind: Option<AlertKind>,
+        /// Such as 90m, 2h or 7d
+        #[arg(long = "for", value_name = "DURATION")]
+        length: Period,
+        #[arg(long, value_name = "TEXT")]
+        comment: Option<String>,
+        #[command(flatten)]
+        who: Who,
+    },
+    /// List the silences in force
+    Silences {
+        #[arg(long, value_enum, default_value_t = Format::Table)]
+        format: Format,
+    },
+    /// End a silence early
+    Unsilence { id: u64 },
+}
+
+#[derive(clap::Args)]
+pub struct Who {
+    /// The name to record
+    #[arg(long, value_name = "NAME", env = "USER", default_value = "operator")]
+    by: String,
+}
+
+fn kind(text: &str) -> Result<AlertKind, ValueError> {
+    AlertKind::deserialize(StrDeserializer::new(text))
+}
+
+impl Order {
+    pub fn run(self, client: &Client) -> Result<()> {
+        let mut out = io::stdout().lock();
+        match self {
+            Order::Ack { id, who: Who { by } } => {
+                let alert: AlertJson = client.post(&format!("alerts/{id}/ack"), &Ack { by })?;
+                writeln!(out, "Acknowledged: {}", alert.message)?;
+            }
+            Order::Silence { meter, channel, kind, length, comment, who: Who { by } } => {
+                let new = NewSilence { meter, channel, kind, length, by, comment };
+                let Silence { id, end, .. } = client.post("silences", &new)?;
+                writeln!(out, "Silenced until {end:.0}. To end it sooner: wattmesh alerts unsilence {id}")?;
+            }
+            Order::Silences { format } => {
+                let silences: Vec<Silence> = serde_json::from_reader(client.get("silences", &())?)?;
+                match format {
+                    Format::Json => writeln!(out, "{}", serde_json::to_string(&silences)?)?,
+                    Format::Table => write_table(&mut out, &silences)?,
+                }
+            }
+            Order::Unsilence { id } => {
+                let Silence { id, .. } = client.delete(&format!("silences/{id}"))?;
+                writeln!(out, "Ended silence {id}.")?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn write_table(out: &mut impl Write, silences: &[Silence]) -> io::Result<()> {
+    let mut row = |[id, until, meter, channel, kind, by, comment]: [&str; 7]| {
+        writeln!(out, "{id:>4}  {until:16}  {meter:16}  {channel:10}  {kind:14}  {by:10}  {comment}")
+    };
+    row(["ID", "UNTIL (UTC)", "METER", "CHANNEL", "KIND", "BY", "COMMENT"])?;
+    silences.iter().try_for_each(|Silence { id, meter, channel, kind, by, comment, end, .. }| {
+        let [meter, channel] = [meter, channel].map(|pattern| pattern.as_deref().unwrap_or("*"));
+        let (kind, until) = (kind.map_or("*", AlertKind::name), end.strftime("%F %R").to_string());
+        row([&id.to_string(), &until, meter, channel, kind, by, comment.as_deref().unwrap_or_default()])
+    })
+}
+
+#[derive(clap::Subcommand)]
+pub enum Retire {
+    /// An agent, with all its meters
+    Agent { name: Arc<str> },
+    /// One meter
+    Meter { name: Arc<str> },
+}
+
+impl Retire {
+    pub fn run(self, client: &Client) -> Result<()> {
+        let gone = match self {
+            Retire::Agent { name } => Retirement::Agent(name),
+            Retire::Meter { name } => Retirement::Meter(name),
+        };
+        let (Retirement::Agent(name) | Retirement::Meter(name)) = client.post("retirements", &gone)?;
+        Ok(writeln!(
+            io::stdout(),
+            "Retired {name}. Its readings are kept, and it is watched again if it returns."
+        )?)
+    }
+}
