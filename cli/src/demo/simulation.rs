@@ -33,7 +33,7 @@ const FAULTS: [(Millis, Distortion); 6] = [
     (4 * HOUR, |_| None),
     // A heater left on, and a meter that misses half the current. These take a day to show.
     (36 * HOUR, |load| Some(0.6 * load + 0.8)),
-    (36 * HOUR, |load| Some(0.55 * load)),
+    (48 * HOUR, |load| Some(0.55 * load)),
 ];
 
 pub struct Simulation {

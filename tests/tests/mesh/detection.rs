@@ -43,7 +43,9 @@ fn assert_like_detect(table: &str, is_alone: bool) {
     let Some(broker) = Broker::running() else { return };
     let (subscriber, mut mesh) = (broker.subscribe(), Mesh::publishing_to(&broker));
     fs::write(mesh.path("meters.csv"), table).unwrap();
-    let (expected, readings) = (mesh.json_lines(&["detect", "meters.csv"]), table.lines().count() - 1);
+    let (mut expected, readings) = (mesh.json_lines(&["detect", "meters.csv"]), table.lines().count() - 1);
+    // A meter that stops before the files end is found live only once the wall clock has run as long.
+    expected.retain(|alert| alert["kind"] != "silent" || alert["state"] == "resolved");
     if is_alone {
         mesh.cut_agent_loose();
     }
