@@ -131,9 +131,7 @@ fn files_in_the_wrong_order_still_cover_their_whole_period() {
     let folder = Folder::new();
     folder.write("early.csv", &load(0..240, -1));
     folder.write("late.csv", &load(240..480, -1));
-    folder.write("silence.toml", "[[stage]]\nkind = \"silence\"\nafter = \"3h\"\n");
-    let (alerts, log) =
-        folder.alerts(&["late.csv", "early.csv", "--meter", "shed"], &["--plan", "silence.toml"]);
+    let (alerts, log) = folder.alerts(&["late.csv", "early.csv", "--meter", "shed"], &[]);
     assert_eq!(alerts.len(), 0);
     assert!(log.contains("2024-01-01 to 2024-01-20") && log.contains("out of order"), "{log}");
 }

@@ -11,7 +11,7 @@ const CONFIRMATIONS: u8 = 4;
 const MAX_TRUST: u8 = 64;
 const PUNCTUAL_FROM: u8 = 16;
 /// A source that reports on change means its last value until the next, up to this long.
-const IRREGULAR_HOLD: Millis = 6 * HOUR;
+const IRREGULAR_HOLD_S: u32 = (6 * HOUR / 1000) as u32;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Cadence {
@@ -20,6 +20,8 @@ pub struct Cadence {
     trust: u8,
     candidate: Millis,
     confirmations: u8,
+    /// A step and a half.
+    holds_s: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,13 +52,11 @@ impl Cadence {
     /// For how many seconds a reading stands, and whether the series is punctual.
     #[inline]
     pub(super) fn standing(&self) -> (u32, Marks) {
-        let steps = (self.step + self.step / 2).min(400 * DAY);
-        let (holds, marks) = if self.is_punctual() {
-            (steps, Marks::PUNCTUAL)
+        if self.is_punctual() {
+            (self.holds_s, Marks::PUNCTUAL)
         } else {
-            (steps.max(IRREGULAR_HOLD), Marks::empty())
-        };
-        ((holds as u64).div_ceil(1000) as u32, marks)
+            (self.holds_s.max(IRREGULAR_HOLD_S), Marks::empty())
+        }
     }
 
     #[inline]
@@ -83,6 +83,7 @@ impl Cadence {
             return if was_punctual { Beat::OffStep } else { Beat::OnTime };
         }
         self.confirmations = 0;
+        self.holds_s = ((gap + gap / 2).min(400 * DAY) as u64).div_ceil(1000) as u32;
         match std::mem::replace(&mut self.step, gap) {
             _ if !was_punctual => Beat::OnTime,
             before if gap < before => Beat::Finer,

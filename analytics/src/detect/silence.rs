@@ -35,7 +35,7 @@ impl Silence {
     /// How long the series may be silent, once that is known.
     pub fn patience(&self, gaps: &Gaps) -> Option<Millis> {
         let longest = gaps.routine.usual().high.max(0.0) as Millis;
-        let learned = (gaps.is_punctual || gaps.routine.is_seasoned())
+        let learned = (gaps.step > 0 && (gaps.is_punctual || gaps.routine.is_seasoned()))
             .then(|| (3 * gaps.step).max(2 * longest).max(SHORTEST));
         self.after.map(|after| after.0).or(learned)
     }

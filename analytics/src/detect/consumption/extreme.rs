@@ -69,10 +69,12 @@ impl Extreme {
         let (is_high, age) = (episode.is_high(), time - episode.alert.start);
         if self.normal.is_some_and(|normal| if is_high { value > normal.high } else { value < normal.low }) {
             episode.reach(value, scene);
-            if age >= MOVED_AFTER && (is_high || !scene.is_load()) {
+            let unbroken = age.min(self.recovered.map_or(age, |recovered| time - recovered));
+            // A meter that keeps coming back is alive.
+            if age >= MOVED_AFTER && (is_high || !scene.is_load() || unbroken < FLICKER) {
                 self.resolve(time, time, scene);
                 self.relearn();
-            } else if age >= DAY && !is_high {
+            } else if unbroken >= DAY && !is_high {
                 episode.escalate(Severity::Critical, time, scene);
             }
             return;
@@ -116,7 +118,10 @@ impl Extreme {
 
         let (unit, band) =
             (scene.unit(sample), profile.band(time).filter(|(low, high)| !(*low..=*high).contains(&value)));
-        let (when, (low, high)) = band.map_or(("", (low, high)), |band| (" at this hour", band));
+        let (when, (low, high)) = band.map_or(
+            ("", (if low <= value && value < high { self.routine.floor() } else { low }, high)),
+            |band| (" at this hour", band),
+        );
         let context = format!("it is usually {}{when}", between(low, high, &unit));
         let expected = profile.expected(time).max(low).min(high);
         let episode =

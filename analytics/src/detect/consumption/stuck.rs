@@ -87,7 +87,8 @@ impl Stuck {
         }
         if let Some(mut episode) = self.episode.take() {
             let (value, lasted) = (quantity(value, &episode.alert.unit), length(next.time - run.start));
-            episode.alert.message = format!("{} was stuck at {value} for {lasted}", name(scene.series));
+            let did = if episode.alert.kind == AlertKind::Stuck { "was stuck at" } else { "read" };
+            episode.alert.message = format!("{} {did} {value} for {lasted}", name(scene.series));
             episode.resolve(next.time, next.time, scene);
         } else {
             self.today.repeats = self.today.repeats.saturating_add(run.repeats);

@@ -8,7 +8,7 @@ mod window;
 use serde::{Deserialize, Serialize};
 use wattmesh_protocol::{AlertKind, Flags, HOUR, MINUTE, Millis, Outlier, Pace, Period, Rate, Severity};
 
-use self::window::{BUCKETS, Window};
+use self::window::{BUCKETS, Sums, Window};
 use super::routine::Routine;
 use super::{DEAD_FOR_GOOD, Detector, Episode, Scene};
 use crate::cleaning::{Marks, Sample};
@@ -41,6 +41,7 @@ impl Default for Sigma {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Recent {
     window: Window,
+    sums: Sums,
     routine: Routine,
     seen: u32,
     last: f64,
@@ -75,13 +76,13 @@ impl Sigma {
     }
 
     #[cold]
-    fn judge(&self, recent: &mut Recent, sample: &Sample, scene: &mut Scene<'_>) {
-        let (Sample { time, value, .. }, mean) = (*sample, recent.window.mean());
+    fn judge(&self, recent: &mut Recent, sums: Sums, sample: &Sample, scene: &mut Scene<'_>) {
+        let (Sample { time, value, .. }, mean) = (*sample, sums.mean());
         if let Some(ended) = recent.run.take_if(|run| !self.goes_on(run, sample, scene)) {
             ended.episode.resolve(time, time, scene);
         }
         // Without a floor, the last digit of a steady series would be an outlier.
-        let sigma = recent.window.sigma().max(self.min_sigma.unwrap_or((0.01 * mean.abs()).max(0.001)));
+        let sigma = sums.sigma().max(self.min_sigma.unwrap_or((0.01 * mean.abs()).max(0.001)));
         if (value - mean).abs() <= self.k * sigma {
             return;
         }
@@ -161,6 +162,7 @@ impl Detector for Sigma {
 
     fn inspect(&self, recent: &mut Recent, samples: &[Sample], scene: &mut Scene<'_>) {
         let (bucket_width, least) = (self.window.0 / BUCKETS, f64::from(self.min_readings));
+        let mut sums = recent.sums;
         for sample in samples {
             if sample.marks.contains(Marks::FINER) {
                 recent.routine.relearn();
@@ -170,18 +172,19 @@ impl Detector for Sigma {
             }
             let value = sample.value.clamp(-LARGEST, LARGEST);
             recent.routine.turn(sample.time);
-            recent.window.slide(sample.time - self.window.0, least);
+            recent.window.slide(&mut sums, sample.time - self.window.0, least);
             if recent.seen < self.warm_up {
                 recent.seen += 1;
-            } else if recent.run.is_some() || recent.window.is_outside(value, self.k) {
-                self.judge(recent, sample, scene);
+            } else if recent.run.is_some() || sums.is_outside(value, self.k) {
+                self.judge(recent, sums, sample, scene);
             }
-            recent.window.push(sample.time, value, bucket_width);
+            recent.window.push(&mut sums, sample.time, value, bucket_width);
             // Days at one frozen value must not push the real ones out.
             if std::mem::replace(&mut recent.last, value) != value || recent.seen == 1 {
                 recent.routine.note(value, recent.run.as_ref().is_some_and(|run| run.is_fault));
             }
         }
+        recent.sums = sums;
     }
 
     fn finish(recent: Recent, now: Millis, scene: &mut Scene<'_>) {

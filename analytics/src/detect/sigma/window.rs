@@ -13,10 +13,10 @@ const PRECISION: f64 = 1e-7;
 /// And after this many departures, so that rounding cannot pile up.
 const DEPARTURES: u32 = 4096;
 
+/// Its [`Sums`] are kept apart, so that a loop over readings can have them in registers.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Window {
     buckets: VecDeque<Bucket>,
-    sums: Sums,
     departures: u32,
 }
 
@@ -31,7 +31,7 @@ struct Bucket {
 
 /// Sums of distances from a `pivot` near the mean, which keeps a large offset out of the squares.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-struct Sums {
+pub struct Sums {
     pivot: f64,
     count: f64,
     distances: f64,
@@ -57,48 +57,43 @@ impl Sums {
     fn scaled_spread(&self) -> f64 {
         self.count * self.squares - self.distances * self.distances
     }
-}
-
-impl Window {
-    #[inline]
-    pub fn count(&self) -> f64 {
-        self.sums.count
-    }
 
     pub fn mean(&self) -> f64 {
-        self.sums.pivot + self.sums.distances / self.sums.count
+        self.pivot + self.distances / self.count
     }
 
     /// The sample standard deviation.
     pub fn sigma(&self) -> f64 {
-        (self.sums.scaled_spread().max(0.0) / (self.count() * (self.count() - 1.0))).sqrt()
+        (self.scaled_spread().max(0.0) / (self.count * (self.count - 1.0))).sqrt()
     }
 
     /// Whether the value is strictly outside mean ± kσ, found with no division or root.
     #[inline]
     pub fn is_outside(&self, value: f64, k: f64) -> bool {
-        let Sums { pivot, count, distances, .. } = self.sums;
+        let Sums { pivot, count, distances, .. } = *self;
         let scaled_distance = count * (value - pivot) - distances;
-        scaled_distance * scaled_distance * (count - 1.0) > k * k * count * self.sums.scaled_spread()
+        scaled_distance * scaled_distance * (count - 1.0) > k * k * count * self.scaled_spread()
     }
+}
 
+impl Window {
     /// Lets go of readings before `cutoff`, as long as `least` remain.
     #[inline]
-    pub fn slide(&mut self, cutoff: Millis, least: f64) {
+    pub fn slide(&mut self, sums: &mut Sums, cutoff: Millis, least: f64) {
         while let Some(oldest) =
-            self.buckets.pop_front_if(|b| b.start < cutoff && self.sums.count - b.count >= least)
+            self.buckets.pop_front_if(|b| b.start < cutoff && sums.count - b.count >= least)
         {
-            self.sums.add(&oldest, -1.0);
+            sums.add(&oldest, -1.0);
             self.departures += 1;
         }
-        let blurred = self.sums.scaled_spread() < PRECISION * self.sums.count * self.sums.peak_squares;
+        let blurred = sums.scaled_spread() < PRECISION * sums.count * sums.peak_squares;
         if blurred || self.departures >= DEPARTURES {
-            self.rebuild();
+            *sums = self.rebuild();
         }
     }
 
     #[inline]
-    pub fn push(&mut self, time: Millis, value: f64, bucket_width: Millis) {
+    pub fn push(&mut self, sums: &mut Sums, time: Millis, value: f64, bucket_width: Millis) {
         let reading = Bucket { start: time, count: 1.0, mean: value, spread: 0.0 };
         match self.buckets.back_mut() {
             Some(newest) if time - newest.start < bucket_width => {
@@ -109,18 +104,20 @@ impl Window {
             }
             Some(_) => self.buckets.push_back(reading),
             None => {
-                self.sums.pivot = value;
+                sums.pivot = value;
                 self.buckets.push_back(reading);
             }
         }
-        self.sums.add(&reading, 1.0);
+        sums.add(&reading, 1.0);
     }
 
     #[cold]
-    fn rebuild(&mut self) {
-        self.sums = Sums { pivot: self.buckets.back().map_or(0.0, |newest| newest.mean), ..Sums::default() };
-        self.buckets.iter().for_each(|bucket| self.sums.add(bucket, 1.0));
+    fn rebuild(&mut self) -> Sums {
+        let mut sums =
+            Sums { pivot: self.buckets.back().map_or(0.0, |newest| newest.mean), ..Sums::default() };
+        self.buckets.iter().for_each(|bucket| sums.add(bucket, 1.0));
         self.departures = 0;
+        sums
     }
 }
 
@@ -140,18 +137,18 @@ mod tests {
 
     /// Feeds one value per `step`, and compares the window with the plain formula before each.
     fn assert_follows(values: &[f64], step: Millis, counts: std::ops::RangeInclusive<usize>) {
-        let mut window = Window::default();
+        let (mut window, mut sums) = (Window::default(), Sums::default());
         for (index, &value) in values.iter().enumerate() {
             let time = index as Millis * step;
-            window.slide(time - HOUR, 60.0);
+            window.slide(&mut sums, time - HOUR, 60.0);
             if index > *counts.end() && index % 7 == 0 {
-                let count = window.count() as usize;
+                let count = sums.count as usize;
                 assert!(counts.contains(&count), "{count} readings at {index}");
                 let (mean, sigma) = two_pass(&values[index - count..index]);
-                assert!((window.mean() - mean).abs() <= 1e-4 * sigma, "mean at {index}");
-                assert!((window.sigma() - sigma).abs() <= 1e-4 * sigma, "sigma at {index}");
+                assert!((sums.mean() - mean).abs() <= 1e-4 * sigma, "mean at {index}");
+                assert!((sums.sigma() - sigma).abs() <= 1e-4 * sigma, "sigma at {index}");
             }
-            window.push(time, value, HOUR / BUCKETS);
+            window.push(&mut sums, time, value, HOUR / BUCKETS);
             assert!(window.buckets.len() <= 62);
         }
     }
@@ -163,12 +160,10 @@ mod tests {
 
     #[test]
     fn sigma_is_the_sample_deviation() {
-        let mut window = Window::default();
-        (1..=3).for_each(|value| window.push(value, value as f64, 1));
-        assert_eq!((window.mean(), window.sigma()), (2.0, 1.0));
-        assert!(
-            !window.is_outside(6.0, 4.0) && window.is_outside(6.001, 4.0) && window.is_outside(-2.001, 4.0)
-        );
+        let (mut window, mut sums) = (Window::default(), Sums::default());
+        (1..=3).for_each(|value| window.push(&mut sums, value, value as f64, 1));
+        assert_eq!((sums.mean(), sums.sigma()), (2.0, 1.0));
+        assert!(!sums.is_outside(6.0, 4.0) && sums.is_outside(6.001, 4.0) && sums.is_outside(-2.001, 4.0));
     }
 
     #[test]
