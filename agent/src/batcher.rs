@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use wattmesh_analytics::Report;
 use wattmesh_monitor::{Change, Monitor};
-use wattmesh_protocol::{Alert, Batch, Block, Columns, Findings, Flags, Grouper, Millis, Packer, Rows};
+use wattmesh_protocol::{
+    Alert, Batch, Block, Columns, Findings, Flags, Grouper, Millis, Packer, Rows, Series,
+};
 
 use crate::spool::Record;
 
@@ -22,8 +24,8 @@ pub struct Batcher {
     grouper: Grouper,
     fresh: Columns,
     kept: Columns,
-    /// The readings before thinning, when the plan thins.
-    input: Columns,
+    /// Readings that a change of plan left out.
+    left_out: u64,
     /// Alerts that came of something other than readings.
     raised: Vec<Alert>,
     taken: usize,
@@ -33,10 +35,11 @@ pub struct Batcher {
 
 pub struct Sealed {
     pub batches: Vec<Batch>,
-    /// What a replay must feed the stages, where that is more than the batches have.
+    /// What a replay must feed the stages, where the batches have other readings.
     pub input: Vec<Block>,
     pub findings: Findings,
     pub read: u64,
+    pub kept: u64,
     pub thinned: u64,
     pub outliers: u64,
 }
@@ -52,7 +55,7 @@ impl Batcher {
             grouper: Grouper::default(),
             fresh: Columns::default(),
             kept: Columns::default(),
-            input: Columns::default(),
+            left_out: 0,
             raised: Vec::new(),
             taken: 0,
             opened: None,
@@ -78,11 +81,7 @@ impl Batcher {
             || columns.runs().any(|run| {
                 run.times[run.times.len() - 1].abs_diff(run.times[0]) >= self.interval.unsigned_abs()
             });
-        if self.monitor.plan().thins() {
-            columns.runs().for_each(|run| self.input.push(run));
-        }
         self.monitor.inspect(&self.name, columns, Vec::new());
-        self.monitor.thin(columns);
         if !is_first {
             self.fresh.runs().for_each(|run| self.kept.push(run));
         }
@@ -97,7 +96,9 @@ impl Batcher {
 
     /// Seal before and after it: a change has a spool record to itself.
     pub fn apply(&mut self, change: Change) {
-        self.raised.extend(self.monitor.apply(change).findings.alerts);
+        let report = self.monitor.apply(change);
+        self.raised.extend(report.findings.alerts);
+        self.left_out += report.left_out;
     }
 
     /// When the open batch is old enough.
@@ -110,55 +111,62 @@ impl Batcher {
         let ends_backlog = caught_up && std::mem::take(&mut self.is_backlog);
         let is_ripe = self.deadline().is_some_and(|deadline| ends_backlog || now >= deadline);
         // While a backlog is being read, a full batch is only a moment away.
-        is_ripe || self.room() == 0 || (caught_up && self.monitor.has_alerts())
+        is_ripe || self.room() == 0 || self.monitor.has_output() || (caught_up && self.monitor.has_alerts())
     }
 
     /// `repeated` are alerts to send upstream again; they are not news.
     pub fn seal(&mut self, mut repeated: Vec<Alert>) -> Sealed {
-        let Report { mut findings, outliers, .. } = self.monitor.conclude();
+        let mut input = Vec::new();
+        if self.monitor.transforms() {
+            input = Packer::new(0).pack(&self.monitor.catalog, &self.kept, Findings::default());
+            self.monitor.transform(&mut self.kept, 2 * FULL);
+        }
+        let Report { mut findings, outliers, left_out, .. } = self.monitor.conclude();
         findings.alerts.append(&mut self.raised);
         repeated.extend_from_slice(&findings.alerts);
         let upstream = Findings { alerts: repeated, outliers: findings.outliers.clone() };
-        let input = Packer::new(0).pack(&self.monitor.catalog, &self.input, Findings::default());
         let sealed = Sealed {
             batches: self.packer.pack(&self.monitor.catalog, &self.kept, upstream),
             input: input.into_iter().map(|batch| batch.block).collect(),
             findings,
             read: self.taken as u64,
-            thinned: (self.taken - self.kept.len()) as u64,
+            kept: self.kept.len() as u64,
+            thinned: left_out + std::mem::take(&mut self.left_out),
             outliers,
         };
         self.kept.clear();
-        self.input.clear();
         (self.taken, self.opened) = (0, None);
         sealed
     }
 
     /// Teaches the stages a record that is in the spool already, and returns the alerts that they find in it.
     pub fn replay(&mut self, record: &Record) -> anyhow::Result<Vec<Alert>> {
-        if let Some(change) = &record.change {
-            return Ok(self.monitor.apply(change.clone()).findings.alerts);
-        }
-        let whole = record.batches.iter().map(|batch| &batch.block).filter(|_| record.input.is_empty());
-        let Batcher { monitor, kept: columns, name, .. } = self;
-        for block in whole.chain(&record.input) {
-            let series = block.unpack(columns)?.into_iter();
+        let Batcher { monitor, fresh, kept, name, .. } = self;
+        let changed = record.change.clone().map(|change| monitor.apply(change).findings.alerts);
+        let is_whole = record.input.is_empty() && !monitor.transforms();
+        for block in record.batches.iter().map(|batch| &batch.block).filter(|_| is_whole).chain(&record.input)
+        {
+            // The mark is this plan's own, which it makes again.
+            let series = block.unpack(fresh)?.into_iter().map(|series| Series { thinned: false, ..series });
             let ids: Vec<_> =
                 series.map(|series| monitor.catalog.intern(series)).collect::<Result<_, _>>()?;
-            columns.renumber(|place| ids[place.index()]);
-            columns.flags.fill(Flags::empty());
-            monitor.inspect(name, columns, Vec::new());
-            monitor.thin(columns);
+            fresh.renumber(|place| ids[place.index()]);
+            fresh.flags.fill(Flags::empty());
+            monitor.inspect(name, fresh, Vec::new());
+            fresh.runs().for_each(|run| kept.push(run));
         }
-        columns.clear();
-        Ok(monitor.conclude().findings.alerts)
+        if monitor.transforms() {
+            monitor.transform(kept, record.batches.iter().map(|batch| batch.readings as usize).sum());
+        }
+        kept.clear();
+        Ok(changed.into_iter().flatten().chain(monitor.conclude().findings.alerts).collect())
     }
 }
 
 #[cfg(test)]
 mod tests {
     use wattmesh_analytics::{Plan, Stages, Tier};
-    use wattmesh_protocol::{MINUTE, SECOND, Series, SeriesKind, to_bytes};
+    use wattmesh_protocol::{MINUTE, SECOND, SeriesKind, to_bytes};
 
     use super::*;
 
@@ -204,7 +212,7 @@ mod tests {
     #[test]
     fn a_replay_leaves_the_stages_as_they_were_even_when_the_plan_thins() {
         let stages = serde_json::from_str(r#"[{"kind": {"deadband": {"band": 1}}}]"#).unwrap();
-        let plan = Change::Plan { plan: Plan::new(stages, Tier::Alone), is_last: true };
+        let plan = Change::Plan { plan: Plan::new(stages, Tier::Edge), is_last: false };
         let (mut first, mut second) = (running(), running());
         first.apply(plan.clone());
         second.apply(plan);

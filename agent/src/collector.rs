@@ -11,6 +11,7 @@ use inotify::Inotify;
 use log::warn;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::WatchStream;
+use wattmesh_analytics::Plan;
 use wattmesh_node::clock;
 use wattmesh_node::daemon::{Ping, Stop, fail};
 use wattmesh_node::disk::Cursor;
@@ -123,13 +124,13 @@ impl StreamHandler<Chunk> for Collector {
 
 #[derive(Message)]
 #[rtype(result = "()")]
-pub struct Reload(pub Config);
+pub struct Reload(pub Config, pub Plan);
 
 impl Handler<Reload> for Collector {
     type Result = ();
 
-    fn handle(&mut self, Reload(config): Reload, ctx: &mut Context<Self>) {
-        self.recorder.retune(&config).unwrap_or_else(|error| fail(error));
+    fn handle(&mut self, Reload(config, plan): Reload, ctx: &mut Context<Self>) {
+        self.recorder.retune(&config, plan).unwrap_or_else(|error| fail(error));
         self.recorder.sources.set_files(config.files());
         self.wake(ctx);
     }

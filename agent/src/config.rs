@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::{Result, bail, ensure};
 use bytesize::ByteSize;
 use serde::Deserialize;
-use wattmesh_analytics::{Plan, Stages, Tier};
+use wattmesh_analytics::{Plan, PlanFile, Stages, Tier};
 use wattmesh_monitor::weather;
 use wattmesh_node::identity::{Identity, IdentityFiles, Role, check_name};
 use wattmesh_node::link::{self, Address};
@@ -36,6 +36,8 @@ pub struct Config {
     source: Vec<Source>,
     #[serde(default)]
     stage: Stages,
+    /// A plan in a file of its own, in place of `stage`.
+    plan_file: Option<PathBuf>,
     /// Meters that are gone for good.
     #[serde(default)]
     pub(crate) retired: Vec<String>,
@@ -90,8 +92,10 @@ impl Config {
         if self.stands_alone() { Tier::Alone } else { Tier::Edge }
     }
 
-    pub(crate) fn plan(&self) -> Plan {
-        Plan::new(self.stage.clone(), self.tier())
+    pub(crate) fn plan(&self) -> Result<Plan> {
+        let Some(path) = &self.plan_file else { return Ok(Plan::new(self.stage.clone(), self.tier())) };
+        ensure!(self.stage.is_empty(), "set either `plan_file` or [[stage]] tables");
+        Ok(wattmesh_node::config::load::<PlanFile>(path)?.plan(self.tier()))
     }
 
     pub(crate) fn files(&self) -> Vec<FileSource> {
@@ -130,6 +134,7 @@ impl Config {
 
     pub(crate) fn check(&self) -> Result<()> {
         self.identify()?;
+        self.plan()?;
         ensure!(self.spool.max_size >= ByteSize::kb(64), "the spool's `max_size` must be at least 64 KB");
         let publishes = self.mqtt.as_ref().is_some_and(|mqtt| mqtt.alerts != Some(false));
         ensure!(

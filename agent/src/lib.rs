@@ -77,7 +77,8 @@ impl Daemon for Agent {
         config.check()?;
         let fixed = self.config.fixed_changes(&config);
         ensure!(fixed.is_empty(), "a change to {} needs a restart", fixed.join(" and "));
-        Ok(self.collector.send(Reload(config)).await?)
+        let plan = config.plan()?;
+        Ok(self.collector.send(Reload(config, plan)).await?)
     }
 
     async fn ping(&self) -> Result<()> {

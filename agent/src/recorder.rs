@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use log::{info, warn};
 use tokio::sync::watch;
+use wattmesh_analytics::Plan;
 use wattmesh_monitor::weather::Thermometer;
 use wattmesh_monitor::{Attention, Change};
 use wattmesh_node::clock;
@@ -99,7 +100,8 @@ impl Recorder {
             wattmesh_node::random(),
         );
         // With no checkpoint, the record that has the plan may be gone too.
-        let first_plan = batcher.monitor.retune(config.plan(), config.tier()).filter(|_| is_new);
+        let plan = config.plan()?;
+        let first_plan = batcher.monitor.retune(plan.clone(), config.tier()).filter(|_| is_new);
         first_plan.iter().for_each(|plan| batcher.apply(plan.clone()));
         let mut remembered = spool.firing.clone();
         spool.replay(|record, end| {
@@ -137,15 +139,15 @@ impl Recorder {
         };
         recorder.seal()?;
         recorder.change(first_plan)?;
-        recorder.retune(config)?;
+        recorder.retune(config, plan)?;
         recorder.read_weather()?;
         Ok((recorder, consumer))
     }
 
-    pub fn retune(&mut self, config: &Config) -> Result<()> {
+    pub fn retune(&mut self, config: &Config, plan: Plan) -> Result<()> {
         self.batcher.interval = config.batch.interval.0;
         self.standing.send_modify(|standing| standing.interval = config.batch.interval);
-        self.change(self.batcher.monitor.retune(config.plan(), config.tier()))?;
+        self.change(self.batcher.monitor.retune(plan, config.tier()))?;
         let is_retired = |meter: &str| config.retired.iter().any(|retired| retired == meter);
         self.change(self.batcher.monitor.retire(&self.name, is_retired))
     }
@@ -186,7 +188,7 @@ impl Recorder {
         self.standing.send_if_modified(|said| std::mem::replace(&mut said.is_behind, is_behind) != is_behind);
         let overdue = self.batcher.monitor.sweep(&self.name, 0);
         self.change(overdue)?;
-        Ok(more)
+        Ok(more || (self.batcher.monitor.has_output() && !is_full))
     }
 
     pub fn read_pipe(&mut self, chunk: &Chunk) -> Result<()> {
@@ -235,16 +237,16 @@ impl Recorder {
     }
 
     fn seal_with(&mut self, repeated: Vec<Alert>, change: Option<Change>) -> Result<()> {
-        let Sealed { batches, input, findings, read, thinned, outliers } = self.batcher.seal(repeated);
+        let Sealed { batches, input, findings, read, kept, thinned, outliers } = self.batcher.seal(repeated);
         let record =
             Record { batches, input, change, moves: std::mem::take(&mut self.moves), bookmarks: None };
+        self.tally.thinned.inc_by(thinned);
         if record.is_empty() {
             return Ok(());
         }
-        let (owed, unsent) = if self.stands_alone { (0, read - thinned) } else { (read - thinned, 0) };
+        let (owed, unsent) = if self.stands_alone { (0, kept) } else { (kept, 0) };
         let end = self.spool.commit(record, owed as u32)?;
         self.tally.read.inc_by(read);
-        self.tally.thinned.inc_by(thinned);
         self.tally.unsent.inc_by(unsent);
         self.tally.outliers.inc_by(outliers);
         self.tally.quiet_outliers.inc_by(outliers - findings.outliers.len() as u64);

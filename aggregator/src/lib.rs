@@ -92,8 +92,8 @@ impl Daemon for Aggregator {
         config.identity.load(Role::Aggregator)?;
         config.api.check()?;
         ensure!(
-            !config.plan().thins(),
-            "an aggregator stores every reading; move the stage that thins to the agent"
+            !config.plan().transforms(),
+            "an aggregator stores every reading; filters and samplers belong in an agent, or in a plan of `wattmesh plan`"
         );
         config.weather.check(config.mqtt.as_ref())?;
         config.mqtt.as_ref().map_or(Ok(()), Mqtt::check)

@@ -3,7 +3,7 @@
 use std::mem::discriminant;
 
 use serde::{Deserialize, Serialize};
-use wattmesh_protocol::{Flags, Millis, RunMut, Series};
+use wattmesh_protocol::{Millis, RunMut, Series};
 
 use crate::Plan;
 use crate::cleaning::{Cleaner, Marks, Sample, Timeline};
@@ -14,7 +14,6 @@ use crate::detect::sigma::{Recent, Sigma};
 use crate::detect::silence::{Gaps, Silence};
 use crate::detect::three_day::{ThreeDay, Thresholds};
 use crate::detect::{Detector, Scene};
-use crate::filters::deadband::LastKept;
 use crate::plan::{Kind, Role};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -28,7 +27,6 @@ pub struct Lane {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 enum Memory {
     Nothing,
-    Deadband(LastKept),
     Sigma(Box<Recent>),
     Consumption(Box<Model>),
     Silence(Box<Gaps>),
@@ -40,14 +38,13 @@ enum Memory {
 impl Memory {
     fn new(kind: &Kind) -> Self {
         match kind {
-            Kind::Range(_) => Memory::Nothing,
-            Kind::Deadband(_) => Memory::Deadband(LastKept::default()),
             Kind::Sigma(_) => Memory::Sigma(Box::default()),
             Kind::Consumption(_) => Memory::Consumption(Box::default()),
             Kind::Silence(_) => Memory::Silence(Box::default()),
             Kind::Limit(_) => Memory::Limit(Box::default()),
             Kind::ThreeDay(_) => Memory::ThreeDay(Box::default()),
             Kind::Parx(_) => Memory::Parx(Box::default()),
+            _ => Memory::Nothing,
         }
     }
 
@@ -57,7 +54,7 @@ impl Memory {
 
     fn finish(self, now: Millis, scene: &mut Scene<'_>) {
         match self {
-            Memory::Nothing | Memory::Deadband(_) => {}
+            Memory::Nothing => {}
             Memory::Sigma(recent) => Sigma::finish(*recent, now, scene),
             Memory::Consumption(model) => Consumption::finish(*model, now, scene),
             Memory::Silence(gaps) => Silence::finish(*gaps, now, scene),
@@ -72,8 +69,16 @@ impl Lane {
     /// Picks the series' stages. Each takes over the memory of an earlier stage of its kind.
     pub fn route(&mut self, plan: &Plan, scene: &mut Scene<'_>) {
         let mut earlier: Vec<Memory> = self.steps.drain(..).map(|(_, memory)| memory).collect();
-        for (place, stage) in plan.stages().iter().enumerate().filter(|(_, stage)| stage.takes(scene.series))
-        {
+        // A derived channel would only repeat its origin's alerts.
+        let is_derived = scene.series.label(Series::DERIVED_FROM).is_some();
+        let is_in_source =
+            plan.source().is_none_or(|source| source.takes(&scene.series.meter, &scene.series.channel));
+        let stages = plan.stages().iter().enumerate().filter(|(_, stage)| match stage.kind.role() {
+            Role::Transforms => false,
+            Role::Detects if is_derived => false,
+            _ => is_in_source && stage.takes(scene.series),
+        });
+        for (place, stage) in stages {
             let fresh = Memory::new(&stage.kind);
             if stage.kind.role() == Role::Detects && self.steps.iter().any(|(_, taken)| taken.is_like(&fresh))
             {
@@ -85,10 +90,6 @@ impl Lane {
         self.steps.shrink_to_fit();
         let now = self.cleaner.cadence.newest().unwrap_or_default();
         earlier.into_iter().for_each(|memory| memory.finish(now, scene));
-    }
-
-    pub fn thins(&self, plan: &Plan) -> bool {
-        self.steps.iter().any(|(place, _)| plan.stages()[*place].kind.role() == Role::Thins)
     }
 
     /// Flags the readings, and replaces `samples` with what detectors should see of them.
@@ -129,14 +130,6 @@ impl Lane {
         self.steps.iter_mut().find_map(|(place, memory)| match (&plan.stages()[*place].kind, memory) {
             (Kind::Silence(stage), Memory::Silence(gaps)) => Some((stage, &mut **gaps)),
             _ => None,
-        })
-    }
-
-    #[inline]
-    pub fn keeps(&mut self, plan: &Plan, time: Millis, value: f64, flags: Flags) -> bool {
-        self.steps.iter_mut().all(|(place, memory)| match (&plan.stages()[*place].kind, memory) {
-            (Kind::Deadband(deadband), Memory::Deadband(last)) => deadband.keeps(last, time, value, flags),
-            _ => true,
         })
     }
 }

@@ -2,12 +2,13 @@
 //!
 //! A [`Pipeline`] runs a [`Plan`] over each series by itself: `cleaning` makes samples of the readings,
 //! `detect` finds problems in them, and `stories` joins the detectors that see the same one. A
-//! [`Correlator`] then looks across series.
+//! [`Correlator`] then looks across series. Last, the `chain` of `filters` and `samplers` decides what comes out.
 //!
 //! A stage is written once and runs unchanged in an agent, an aggregator and the command line.
 //! Nothing here does I/O or reads a clock, and it depends only on `wattmesh-protocol`.
 //! A pipeline's results never depend on how the readings were cut into batches.
 
+mod chain;
 mod cleaning;
 mod correlator;
 mod detect;
@@ -16,13 +17,17 @@ mod lane;
 mod pipeline;
 mod plan;
 mod report;
+mod samplers;
 mod stories;
 mod weather;
 pub mod wording;
 
+pub use chain::{Counts, Supply};
 pub use cleaning::Timeline;
 pub use correlator::Correlator;
+pub use filters::kalman::noise::{Noise, by_likelihood as fit_noise};
 pub use pipeline::Pipeline;
-pub use plan::{Plan, Stages, Tier};
+pub use plan::{Plan, PlanFile, Selection, Stages, Tier};
 pub use report::{Band, Report, Trace, Vote};
+pub use samplers::bernoulli::protocol as bernoulli;
 pub use weather::Weather;

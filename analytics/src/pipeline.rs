@@ -3,41 +3,49 @@
 use serde::{Deserialize, Serialize};
 use wattmesh_protocol::{Alert, Catalog, Columns, Millis, SeriesId};
 
+use crate::chain::{Chain, Counts, Supply};
 use crate::cleaning::{Sample, rate_unit};
 use crate::detect::Scene;
 use crate::lane::Lane;
 use crate::stories::Stories;
 use crate::{Plan, Report, Weather};
 
-/// Call [`inspect`](Self::inspect) and then [`thin`](Self::thin), always with the same catalog.
+/// Call [`inspect`](Self::inspect) and then [`transform`](Self::transform), always with the same catalog.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Pipeline {
     plan: Plan,
     /// By series.
     lanes: Vec<Lane>,
     stories: Stories,
+    chain: Chain,
+    /// Readings that were in the plan's source.
+    taken: u64,
     pub weather: Weather,
     #[serde(skip)]
     samples: Vec<Sample>,
+    /// By series.
+    #[serde(skip)]
+    in_source: Vec<bool>,
 }
 
 impl Pipeline {
     pub fn new(plan: Plan) -> Self {
-        Pipeline { plan, ..Pipeline::default() }
+        let mut pipeline = Pipeline::default();
+        pipeline.retune(plan, &mut Catalog::default(), &mut Columns::default(), &mut Report::default());
+        pipeline
     }
 
     pub fn plan(&self) -> &Plan {
         &self.plan
     }
 
-    /// Changes the plan between two readings, keeping what the stages have learned.
-    pub fn retune(&mut self, plan: Plan, catalog: &mut Catalog, report: &mut Report) {
-        let thinned_here = self.plan.thins();
+    /// Changes the plan between two readings. Detectors keep what they have learned, and so do the
+    /// leading filters and samplers that are unchanged. The others give up what they hold into `out`.
+    pub fn retune(&mut self, plan: Plan, catalog: &mut Catalog, out: &mut Columns, report: &mut Report) {
+        report.left_out += self.chain.retune(&plan, catalog, out);
         self.plan = plan;
-        for id in (0..self.lanes.len() as u32).map(SeriesId) {
-            catalog[id].thinned &= !thinned_here;
-            self.route(id, catalog, report);
-        }
+        self.in_source.clear();
+        (0..self.lanes.len() as u32).for_each(|id| self.route(SeriesId(id), catalog, report));
     }
 
     /// Resolves the series' alerts and drops what was learned of it.
@@ -48,7 +56,6 @@ impl Pipeline {
 
     fn route(&mut self, id: SeriesId, catalog: &mut Catalog, report: &mut Report) {
         self.visit(id, catalog, report, |lane, plan, scene| lane.route(plan, scene));
-        catalog[id].thinned |= self.lanes[id.index()].thins(&self.plan);
     }
 
     fn visit(
@@ -66,7 +73,7 @@ impl Pipeline {
             flags: &mut [],
             alerts: &mut alerts,
             report,
-            is_thinned: series.thinned,
+            is_thinned: self.chain.came_thinned(id, series),
         };
         act(&mut self.lanes[id.index()], &self.plan, &mut scene);
         self.stories.tell(alerts, &mut report.findings.alerts);
@@ -89,7 +96,7 @@ impl Pipeline {
             self.lanes.push(Lane::default());
             self.route(id, catalog, report);
         }
-        let Pipeline { plan, lanes, weather, samples, .. } = self;
+        let Pipeline { plan, lanes, weather, samples, chain, .. } = self;
         columns.for_each_run(|mut run| {
             let (id, series, lane) = (run.series, &catalog[run.series], &mut lanes[run.series.index()]);
             lane.clean(plan, series, &mut run, samples);
@@ -97,8 +104,7 @@ impl Pipeline {
                 let known = samples.iter().filter(|sample| !sample.value.is_nan());
                 trace.samples.extend(known.map(|sample| (id, sample.time, sample.value)));
             }
-            // A series that this plan thins is still whole here.
-            let is_thinned = series.thinned && !lane.thins(plan);
+            let is_thinned = chain.came_thinned(id, series);
             lane.detect(
                 plan,
                 samples,
@@ -108,15 +114,40 @@ impl Pipeline {
         self.stories.tell(alerts, &mut report.findings.alerts);
     }
 
-    /// Removes what the plan leaves out, and says how many readings that was.
-    pub fn thin(&mut self, columns: &mut Columns) -> usize {
-        let before = columns.len();
-        if self.plan.thins() {
-            columns.retain(|series, time, value, flags| {
-                self.lanes[series.index()].keeps(&self.plan, time, value, flags)
-            });
+    /// Replaces the readings with what the plan makes of them. Windows that are still open keep theirs.
+    pub fn transform(
+        &mut self,
+        catalog: &mut Catalog,
+        supply: Supply,
+        columns: &mut Columns,
+        report: &mut Report,
+    ) {
+        if let Some(source) = self.plan.source() {
+            let known = self.in_source.len();
+            self.in_source.extend(
+                catalog.iter().skip(known).map(|(_, series)| source.takes(&series.meter, &series.channel)),
+            );
+            columns.retain_series(|series| self.in_source[series.index()]);
         }
-        before - columns.len()
+        self.taken += columns.len() as u64;
+        report.left_out += self.chain.pass(catalog, Some(supply), columns);
+    }
+
+    /// Ends all windows, as at the end of the input, and replaces `out` with their samples.
+    pub fn flush(&mut self, catalog: &mut Catalog, out: &mut Columns, report: &mut Report) {
+        out.clear();
+        report.left_out += self.chain.pass(catalog, None, out);
+    }
+
+    /// The kind and the counts of each stage that the user listed, in that order.
+    pub fn counts(&self) -> Vec<(&'static str, Counts)> {
+        let mut stages: Vec<_> = self.plan.stages().iter().filter(|stage| stage.number > 0).collect();
+        stages.sort_by_key(|stage| stage.number);
+        let passes_all = Counts { taken: self.taken, passed: self.taken, held: 0 };
+        let counts = |number| {
+            self.chain.counts().find(|(own, _)| *own == number).map_or(passes_all, |(_, counts)| counts)
+        };
+        stages.into_iter().map(|stage| (stage.kind.name(), counts(stage.number))).collect()
     }
 
     /// The time of the series' latest reading.
@@ -133,7 +164,7 @@ impl Pipeline {
     /// Whether [`wait`](Self::wait) would have news after this long with no reading.
     pub fn is_overdue(&mut self, series: SeriesId, catalog: &Catalog, waited: Millis) -> bool {
         let Some(lane) = self.lanes.get_mut(series.index()) else { return false };
-        let is_thinned = catalog[series].thinned && !lane.thins(&self.plan);
+        let is_thinned = self.chain.came_thinned(series, &catalog[series]);
         let least = lane.silence(&self.plan).and_then(|(stage, gaps)| stage.next_wait(gaps));
         !is_thinned && least.is_some_and(|least| waited >= least)
     }
@@ -142,7 +173,6 @@ impl Pipeline {
     pub fn wait(&mut self, series: SeriesId, catalog: &Catalog, waited: Millis, report: &mut Report) {
         if self.is_overdue(series, catalog, waited) {
             self.visit(series, catalog, report, |lane, plan, scene| {
-                scene.is_thinned = false;
                 lane.silence(plan).into_iter().for_each(|(stage, gaps)| stage.wait(gaps, waited, scene));
             });
         }

@@ -1,47 +1,91 @@
-//! A plan: the chain of stages that users write as `[[stage]]` tables.
+//! A plan: which series it takes, and the chain of stages that users write as `[[stage]]` tables.
 
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
-use wattmesh_protocol::Series;
+use wattmesh_protocol::{HOUR, Period, Series};
 use wildmatch::WildMatch;
 
-use crate::detect::consumption::Consumption;
-use crate::detect::limit::Limit;
-use crate::detect::parx::Parx;
-use crate::detect::sigma::Sigma;
-use crate::detect::silence::Silence;
-use crate::detect::three_day::ThreeDay;
-use crate::filters::deadband::Deadband;
-use crate::filters::range::Range;
+use crate::detect::{
+    consumption::Consumption, limit::Limit, parx::Parx, sigma::Sigma, silence::Silence, three_day::ThreeDay,
+};
+use crate::filters::{bloom::Bloom, deadband::Deadband, kalman::Kalman, query::Query, range::Range};
+use crate::samplers::{
+    bernoulli::Bernoulli, cluster::Cluster, hash::Hash, ksample::KSample, priority::Priority,
+    reservoir::Reservoir, stratified::Stratified, systematic::Systematic, uc_ksample::UcKSample,
+};
 
 const MAX_STAGES: usize = 1000;
 
+/// A plan as users write it. Only an aggregator acts on the parts that have a type parameter.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields, bound = "D: Deserialize<'de>, R: Deserialize<'de>")]
+pub struct PlanFile<D = IgnoredAny, R = IgnoredAny> {
+    pub name: Option<String>,
+    #[serde(default)]
+    pub seed: u64,
+    /// How long an agent lets a thinned series go without a reading.
+    pub heartbeat: Option<Period>,
+    #[serde(default)]
+    pub source: Selection,
+    #[serde(default)]
+    pub stage: Stages,
+    #[serde(default = "Vec::new")]
+    pub destination: Vec<D>,
+    /// Where in the stored stream it starts, and what it does when it falls behind.
+    pub delivery: Option<R>,
+}
+
+/// Patterns with `*` and `?` that pick series. Without them it takes all.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Selection {
+    pub meter: Option<String>,
+    pub channel: Option<String>,
+}
+
 /// The stages that a user listed, checked.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(try_from = "Vec<Stage>")]
-pub struct Stages(Vec<Stage>);
+#[serde(try_from = "Vec<Listed>")]
+pub struct Stages(Vec<Listed>);
 
-/// Stages in the order that they run: those that flag, detectors, then those that thin.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Listed {
+    kind: Kind,
+    meter: Option<String>,
+    channel: Option<String>,
+}
+
+/// Stages in the order that they run: those that flag, detectors, then the others as they were listed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Plan(Vec<Stage>);
+pub struct Plan {
+    stages: Vec<Stage>,
+    /// Series outside it do not come out.
+    source: Selection,
+    pub(crate) seed: u64,
+    pub(crate) heartbeat: Option<Period>,
+}
 
 /// Where a plan runs. The default detectors are shared out so that each series meets each of them once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tier {
-    /// An agent with a gateway.
+    /// An agent with a gateway. Series outside the plan's source pass as they are.
     Edge,
-    /// An aggregator, which takes over what agents found.
+    /// An aggregator's detection, which takes over what agents found.
     Centre,
     /// An agent with no gateway, or the command line.
     Alone,
+    /// Readings that are stored, and so have been through detection.
+    Stored,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Stage {
-    pub(crate) kind: Kind,
-    /// Patterns with `*` and `?` that pick the series. Without them, the stage takes all.
-    meter: Option<String>,
-    channel: Option<String>,
+pub(crate) struct Stage {
+    pub kind: Kind,
+    /// The plan's and its own.
+    selections: [Selection; 2],
+    /// In the user's list, from one. Zero for a default detector.
+    pub number: usize,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -55,6 +99,18 @@ pub(crate) enum Kind {
     Limit(Limit),
     ThreeDay(ThreeDay),
     Parx(Parx),
+    Query(Query),
+    Bloom(Bloom),
+    Kalman(Kalman),
+    Systematic(Systematic),
+    Hash(Hash),
+    Reservoir(Reservoir),
+    Priority(Priority),
+    Ksample(KSample),
+    UcKsample(UcKSample),
+    Bernoulli(Bernoulli),
+    Stratified(Stratified),
+    Cluster(Cluster),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -63,10 +119,41 @@ pub(crate) enum Role {
     /// Raises alerts by a fixed rule, beside whatever detectors there are.
     Guards,
     Detects,
-    Thins,
+    /// Changes which readings there are.
+    Transforms,
 }
 
 impl Kind {
+    /// Its name, and what is wrong with its settings.
+    fn describe(&self) -> (&'static str, Result<(), &'static str>) {
+        match self {
+            Kind::Range(stage) => ("range", stage.check()),
+            Kind::Limit(stage) => ("limit", stage.check()),
+            Kind::Sigma(stage) => ("sigma", stage.check()),
+            Kind::Consumption(_) => ("consumption", Ok(())),
+            Kind::Silence(_) => ("silence", Ok(())),
+            Kind::ThreeDay(stage) => ("three_day", stage.check()),
+            Kind::Parx(stage) => ("parx", stage.check()),
+            Kind::Deadband(stage) => ("deadband", stage.check()),
+            Kind::Query(stage) => ("query", stage.check()),
+            Kind::Bloom(stage) => ("bloom", stage.check()),
+            Kind::Kalman(stage) => ("kalman", stage.check()),
+            Kind::Systematic(stage) => ("systematic", stage.check()),
+            Kind::Hash(_) => ("hash", Ok(())),
+            Kind::Reservoir(_) => ("reservoir", Ok(())),
+            Kind::Priority(_) => ("priority", Ok(())),
+            Kind::Ksample(_) => ("ksample", Ok(())),
+            Kind::UcKsample(_) => ("uc_ksample", Ok(())),
+            Kind::Bernoulli(_) => ("bernoulli", Ok(())),
+            Kind::Stratified(stage) => ("stratified", stage.by.check_groups_series()),
+            Kind::Cluster(stage) => ("cluster", stage.by.check_groups_series()),
+        }
+    }
+
+    pub(crate) fn name(&self) -> &'static str {
+        self.describe().0
+    }
+
     pub(crate) fn role(&self) -> Role {
         match self {
             Kind::Range(_) => Role::Flags,
@@ -74,64 +161,120 @@ impl Kind {
             Kind::Sigma(_) | Kind::Consumption(_) | Kind::Silence(_) | Kind::ThreeDay(_) | Kind::Parx(_) => {
                 Role::Detects
             }
-            Kind::Deadband(_) => Role::Thins,
+            _ => Role::Transforms,
         }
     }
 
-    fn check(&self) -> Result<(), &'static str> {
-        match self {
-            Kind::Range(range) => range.check(),
-            Kind::Deadband(deadband) => deadband.check(),
-            Kind::Sigma(sigma) => sigma.check(),
-            Kind::Limit(limit) => limit.check(),
-            Kind::ThreeDay(three_day) => three_day.check(),
-            Kind::Parx(parx) => parx.check(),
-            Kind::Consumption(_) | Kind::Silence(_) => Ok(()),
-        }
+    pub(crate) fn thins(&self) -> bool {
+        self.role() == Role::Transforms && !matches!(self, Kind::Kalman(_))
+    }
+}
+
+impl Selection {
+    pub fn takes(&self, meter: &str, channel: &str) -> bool {
+        let matches =
+            |pattern: &Option<String>, name| pattern.as_ref().is_none_or(|p| WildMatch::new(p).matches(name));
+        matches(&self.meter, meter) && matches(&self.channel, channel)
     }
 }
 
 impl Stage {
-    pub(crate) fn takes(&self, series: &Series) -> bool {
-        let matches =
-            |pattern: &Option<String>, name| pattern.as_ref().is_none_or(|p| WildMatch::new(p).matches(name));
-        matches(&self.meter, &series.meter) && matches(&self.channel, &series.channel)
+    pub fn takes(&self, series: &Series) -> bool {
+        // The plan's source picks what is read. A derived channel comes of that, whatever its name.
+        let origin = series.label(Series::DERIVED_FROM).unwrap_or(&series.channel);
+        let [source, own] = &self.selections;
+        source.takes(&series.meter, origin) && own.takes(&series.meter, &series.channel)
+    }
+
+    pub fn does_the_same(&self, other: &Stage) -> bool {
+        self.kind == other.kind && self.selections == other.selections
     }
 }
 
-impl TryFrom<Vec<Stage>> for Stages {
+impl TryFrom<Vec<Listed>> for Stages {
     type Error = String;
 
-    fn try_from(stages: Vec<Stage>) -> Result<Self, String> {
+    fn try_from(stages: Vec<Listed>) -> Result<Self, String> {
         if stages.len() > MAX_STAGES {
             return Err(format!("a plan has at most {MAX_STAGES} stages"));
         }
         for (stage, number) in stages.iter().zip(1..) {
-            stage.kind.check().map_err(|cause| format!("stage {number} is wrong: {cause}"))?;
+            let (name, check) = stage.kind.describe();
+            check.map_err(|cause| format!("stage {number} ({name}) is wrong: {cause}"))?;
         }
         Ok(Stages(stages))
     }
 }
 
-impl Plan {
+impl Stages {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+impl<D, R> PlanFile<D, R> {
+    pub fn of(stage: Stages) -> Self {
+        let source = Selection::default();
+        PlanFile {
+            name: None,
+            seed: 0,
+            heartbeat: None,
+            source,
+            stage,
+            destination: Vec::new(),
+            delivery: None,
+        }
+    }
+
     /// Stages that name no detector get the tier's default ones, so adding a filter never turns detection off.
-    pub fn new(Stages(mut stages): Stages, tier: Tier) -> Plan {
+    pub fn plan(&self, tier: Tier) -> Plan {
+        let listed =
+            self.stage.0.iter().cloned().zip(1..).map(|(Listed { kind, meter, channel }, number)| Stage {
+                kind,
+                selections: [self.source.clone(), Selection { meter, channel }],
+                number,
+            });
+        let mut stages: Vec<Stage> = listed.collect();
         if !stages.iter().any(|stage| stage.kind.role() == Role::Detects) {
-            let at_the_edge = [Kind::Sigma(Sigma::default())].into_iter().filter(|_| tier != Tier::Centre);
-            let central = [Kind::Consumption(Consumption::default()), Kind::Silence(Silence::default())];
-            let defaults = at_the_edge.chain(central.into_iter().filter(|_| tier != Tier::Edge));
-            stages.extend(defaults.map(|kind| Stage { kind, meter: None, channel: None }));
+            let defaults = [
+                (Kind::Sigma(Sigma::default()), Tier::Edge),
+                (Kind::Consumption(Consumption::default()), Tier::Centre),
+                (Kind::Silence(Silence::default()), Tier::Centre),
+            ];
+            let mine = defaults.into_iter().filter(|(_, home)| tier == *home || tier == Tier::Alone);
+            stages.extend(mine.map(|(kind, _)| Stage { kind, selections: Default::default(), number: 0 }));
         }
         stages.sort_by_key(|stage| stage.kind.role());
-        Plan(stages)
+        let is_edge = tier == Tier::Edge;
+        Plan {
+            stages,
+            source: if is_edge { Selection::default() } else { self.source.clone() },
+            seed: self.seed,
+            heartbeat: is_edge.then_some(self.heartbeat.unwrap_or(Period(HOUR))),
+        }
+    }
+}
+
+impl Plan {
+    pub fn new(stages: Stages, tier: Tier) -> Plan {
+        <PlanFile>::of(stages).plan(tier)
     }
 
     pub(crate) fn stages(&self) -> &[Stage] {
-        &self.0
+        &self.stages
     }
 
-    /// Whether some readings may not come out.
-    pub fn thins(&self) -> bool {
-        self.0.iter().any(|stage| stage.kind.role() == Role::Thins)
+    pub(crate) fn source(&self) -> Option<&Selection> {
+        (self.source != Selection::default()).then_some(&self.source)
+    }
+
+    /// Whether other readings may come out than went in.
+    pub fn transforms(&self) -> bool {
+        self.source().is_some() || self.stages.iter().any(|stage| stage.kind.role() == Role::Transforms)
+    }
+
+    /// Whether it can raise alerts.
+    pub fn detects(&self) -> bool {
+        self.stages.iter().any(|stage| matches!(stage.kind.role(), Role::Guards | Role::Detects))
     }
 }

@@ -9,6 +9,8 @@ pub struct Report {
     pub outliers: u64,
     /// Readings that `three_day` or `parx` let pass, having nothing to compare them with.
     pub unjudged: u64,
+    /// Readings that filters and samplers have left out for good.
+    pub left_out: u64,
     /// For the correlator.
     pub votes: Vec<(SeriesId, Vote)>,
     /// Set it to `Some` to learn what the detectors saw and expected.

@@ -222,6 +222,6 @@ fn wrong_settings_are_refused() {
         json!({"parx": {"memory": "1d"}}),
     ] {
         let error = serde_json::from_value::<Stages>(json!([{"kind": stage}])).unwrap_err().to_string();
-        assert!(error.starts_with("stage 1 is wrong"), "{error}");
+        assert!(error.starts_with("stage 1 ("), "{error}");
     }
 }

@@ -4,10 +4,9 @@ use std::io::{self, Write};
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
-use jiff::civil::DateTime;
-use jiff::tz::TimeZone;
 use log::warn;
 use wattmesh_aggregator::api::ReadingsFilter;
+use wattmesh_protocol::Instant;
 
 use crate::client::Client;
 
@@ -24,6 +23,9 @@ pub struct Query {
     /// Add a column with the quality flags
     #[arg(long)]
     flags: bool,
+    /// Add a column that says how many readings each stands for, where an agent sampled them
+    #[arg(long)]
+    weights: bool,
 }
 
 #[derive(clap::Args)]
@@ -40,15 +42,14 @@ pub struct Selection {
 }
 
 fn instant(text: &str) -> Result<Timestamp, &'static str> {
-    let in_utc = |_| TimeZone::UTC.to_timestamp(text.parse::<DateTime>()?);
-    text.parse().or_else(in_utc).or(Err("expected a time such as 2027-01-02 or 2027-01-02T03:00:00Z"))
+    text.parse::<Instant>().map(Into::into)
 }
 
 impl Query {
     pub fn run(self, client: &Client) -> Result<()> {
-        let Query { selection: Selection { meter, from, to }, channel, outliers, flags } = self;
+        let Query { selection: Selection { meter, from, to }, channel, outliers, flags, weights } = self;
         let mut csv =
-            client.get("readings", &ReadingsFilter { meter, channel, from, to, outliers, flags })?;
+            client.get("readings", &ReadingsFilter { meter, channel, from, to, outliers, flags, weights })?;
         let mut out = io::stdout().lock();
         io::copy(&mut csv, &mut out).and_then(|_| out.flush()).context("the answer was cut short")?;
         if let damaged @ 1.. = client.status()?.damaged_readings {

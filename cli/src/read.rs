@@ -1,14 +1,14 @@
 //! `wattmesh read`.
 
+use std::collections::VecDeque;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use foldhash::HashMap;
-use serde::Deserialize;
-use wattmesh_analytics::{Pipeline, Plan, Report, Stages, Tier};
+use wattmesh_analytics::{Pipeline, PlanFile, Report, Stages, Supply, Tier};
 use wattmesh_formats::output::CsvWriter;
-use wattmesh_protocol::{Catalog, Columns, Grouper, Rows};
+use wattmesh_protocol::{Catalog, Columns, Grouper, Reading, Rows, SeriesId};
 
 use crate::hints::HintFlags;
 use crate::input;
@@ -24,55 +24,72 @@ pub struct Read {
     /// Add a column with the quality flags
     #[arg(long)]
     flags: bool,
+    /// Add a column that says how many readings each stands for after sampling
+    #[arg(long)]
+    weights: bool,
+    /// What the samplers draw from, in place of the plan's `seed`
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
     #[command(flatten)]
     hints: HintFlags,
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct PlanFile {
-    #[serde(default)]
-    stage: Stages,
-}
-
-pub fn load_plan(path: Option<&Path>) -> Result<Plan> {
-    let file = path.map(wattmesh_node::config::load::<PlanFile>).transpose()?;
-    Ok(Plan::new(file.map(|file| file.stage).unwrap_or_default(), Tier::Alone))
+pub fn load_plan(path: Option<&Path>) -> Result<PlanFile> {
+    path.map_or(Ok(PlanFile::of(Stages::default())), wattmesh_node::config::load)
 }
 
 impl Read {
     pub fn run(self) -> Result<()> {
-        let (plan, hints) = (load_plan(self.plan.as_deref())?, self.hints.parse()?);
-        let mut pipeline = (self.flags || plan.thins()).then(|| Pipeline::new(plan));
-        let (mut grouper, mut columns) = (Grouper::default(), Columns::default());
-        let (mut csv, mut text, mut out) = (CsvWriter::new(self.flags), Vec::new(), io::stdout().lock());
+        let (file, hints) = (load_plan(self.plan.as_deref())?, self.hints.parse()?);
+        // Stored readings have an agent's flags. The rest of the default plan would only raise alerts.
+        let (detection, transforms) = (file.plan(Tier::Edge), file.plan(Tier::Stored).transforms());
+        let mut flagger = (self.flags || transforms).then(|| Pipeline::new(detection));
+        let mut chain =
+            Pipeline::new(PlanFile { seed: self.seed.unwrap_or(file.seed), ..file }.plan(Tier::Stored));
+        let (mut catalog, mut grouper, mut columns) =
+            (Catalog::default(), Grouper::default(), Columns::default());
+        let (mut csv, mut text) = (CsvWriter::new(self.flags).with_weights(self.weights), Vec::new());
+        let mut out = io::stdout().lock();
         csv.header(&mut text);
-        input::read_all(&self.files, &hints, &mut Catalog::default(), |catalog, rows| {
-            if let Some(pipeline) = &mut pipeline {
+        let outcome = input::read_all(&self.files, &hints, &mut catalog, |catalog, rows| {
+            if let Some(flagger) = &mut flagger {
                 grouper.group(rows, &mut columns);
-                pipeline.inspect(catalog, &mut columns, &mut Report::default());
-                pipeline.thin(&mut columns);
-                csv.rows(&mut text, catalog, &in_order_of(rows, &columns));
+                flagger.inspect(catalog, &mut columns, &mut Report::default());
+                chain.transform(catalog, Supply::Recorded, &mut columns, &mut Report::default());
+                csv.readings(&mut text, catalog, in_order_of(rows, &columns));
             } else {
                 csv.rows(&mut text, catalog, rows);
             }
             out.write_all(&text)?;
             text.clear();
             Ok(())
-        })
+        });
+        chain.flush(&mut catalog, &mut columns, &mut Report::default());
+        csv.readings(&mut text, &catalog, in_order_of(&Rows::default(), &columns));
+        outcome.and(out.write_all(&text).map_err(Into::into))
     }
 }
 
-/// What came out of the plan, interleaved as it went in.
-fn in_order_of(input: &Rows, output: &Columns) -> Rows {
-    let mut runs: HashMap<_, _> = output.runs().map(|run| (run.series, run.iter().peekable())).collect();
-    let mut rows = Rows::default();
+/// What came out of the plan, interleaved as it went in. What has no place there follows in order of time.
+fn in_order_of(input: &Rows, output: &Columns) -> Vec<(SeriesId, Reading)> {
+    let mut queues = HashMap::<SeriesId, VecDeque<Reading>>::default();
+    output.runs().for_each(|run| queues.entry(run.series).or_default().extend(run.readings()));
+    let mut ordered = Vec::with_capacity(output.len());
     for (series, time, ..) in input.iter() {
-        if let Some((_, value, flags)) =
-            runs.get_mut(&series).and_then(|run| run.next_if(|kept| kept.0 == time))
-        {
-            rows.push(series, time, value, flags);
+        let Some(queue) = queues.get_mut(&series) else { continue };
+        while let Some(reading) = queue.pop_front_if(|reading| reading.time <= time) {
+            ordered.push((series, reading));
+            if reading.time == time {
+                break;
+            }
         }
     }
-    rows
+    let placed = ordered.len();
+    ordered.extend(
+        queues
+            .into_iter()
+            .flat_map(|(series, queue)| queue.into_iter().map(move |reading| (series, reading))),
+    );
+    ordered[placed..].sort_by_key(|(series, reading)| (reading.time, *series));
+    ordered
 }

@@ -1,9 +1,11 @@
-//! Readings as CSV: `meter,channel,time,value,unit`, and `flags` on request. It reads back unchanged.
+//! Readings as CSV: `meter,channel,time,value,unit`, and `flags` and `weight` on request. It reads back unchanged.
 
 use std::io::Write;
 
 use jiff::tz::Offset;
-use wattmesh_protocol::{Catalog, DAY, Flags, HOUR, MINUTE, Millis, Rows, SECOND, Series, timestamp};
+use wattmesh_protocol::{
+    Catalog, DAY, HOUR, MINUTE, Millis, Reading, Rows, SECOND, Series, SeriesId, timestamp,
+};
 
 use crate::text;
 
@@ -32,9 +34,18 @@ pub fn cell(name: &str) -> String {
     }
 }
 
+/// The shortest text that reads back as the same value.
+#[inline]
+pub fn number(out: &mut Vec<u8>, value: f64) {
+    let mut digits = ryu::Buffer::new();
+    let digits = digits.format(value);
+    out.extend_from_slice(digits.strip_suffix(".0").unwrap_or(digits).as_bytes());
+}
+
 #[derive(Debug, Default)]
 pub struct CsvWriter {
     with_flags: bool,
+    with_weights: bool,
     /// The last day written, and its text.
     date: Option<(i64, String)>,
     /// By series, for `rows`.
@@ -46,19 +57,35 @@ impl CsvWriter {
         CsvWriter { with_flags, ..CsvWriter::default() }
     }
 
+    pub fn with_weights(self, with_weights: bool) -> Self {
+        CsvWriter { with_weights, ..self }
+    }
+
     pub fn header(&self, out: &mut Vec<u8>) {
         out.extend_from_slice(b"meter,channel,time,value,unit");
-        out.extend_from_slice(if self.with_flags { b",flags\n" } else { b"\n" });
+        out.extend_from_slice(if self.with_flags { b",flags" } else { b"" });
+        out.extend_from_slice(if self.with_weights { b",weight\n" } else { b"\n" });
     }
 
     /// Appends every row. One writer must always be given the same catalog.
     pub fn rows(&mut self, out: &mut Vec<u8>, catalog: &Catalog, rows: &Rows) {
+        let readings = rows
+            .iter()
+            .map(|(series, time, value, flags)| (series, Reading { time, value, flags, weight: 1.0 }));
+        self.readings(out, catalog, readings);
+    }
+
+    /// The same for readings that may have weights.
+    pub fn readings(
+        &mut self,
+        out: &mut Vec<u8>,
+        catalog: &Catalog,
+        readings: impl IntoIterator<Item = (SeriesId, Reading)>,
+    ) {
         let mut known = std::mem::take(&mut self.series);
-        let new =
-            (known.len()..catalog.len()).map(|index| &catalog[wattmesh_protocol::SeriesId(index as u32)]);
-        known.extend(new.map(SeriesText::new));
-        for (series, time, value, flags) in rows.iter() {
-            self.reading(out, &known[series.index()], time, value, flags);
+        known.extend(catalog.iter().skip(known.len()).map(|(_, series)| SeriesText::new(series)));
+        for (series, reading) in readings {
+            self.reading(out, &known[series.index()], reading);
         }
         self.series = known;
     }
@@ -68,16 +95,12 @@ impl CsvWriter {
         &mut self,
         out: &mut Vec<u8>,
         series: &SeriesText,
-        time: Millis,
-        value: f64,
-        flags: Flags,
+        Reading { time, value, flags, weight }: Reading,
     ) {
         let (names, unit) = series.text.split_at(series.unit_at);
         out.extend_from_slice(names);
         self.time(out, time);
-        let mut digits = ryu::Buffer::new();
-        let digits = digits.format(value);
-        out.extend_from_slice(digits.strip_suffix(".0").unwrap_or(digits).as_bytes());
+        number(out, value);
         out.extend_from_slice(unit);
         if self.with_flags {
             out.push(b',');
@@ -85,6 +108,10 @@ impl CsvWriter {
                 // Writing to memory cannot fail.
                 let _ = write!(out, "{flags}");
             }
+        }
+        if self.with_weights {
+            out.push(b',');
+            number(out, weight);
         }
         out.push(b'\n');
     }

@@ -5,6 +5,7 @@
 
 mod attention;
 mod monitor;
+mod outflow;
 mod vigil;
 pub mod weather;
 

@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use wattmesh_analytics::{Correlator, Pipeline, Plan, Report, Tier, Vote};
+use wattmesh_analytics::{Correlator, Pipeline, Plan, Report, Supply, Tier, Vote};
 use wattmesh_protocol::{Alert, Catalog, Columns, HOUR, Millis, Series};
 
+use crate::outflow::Outflow;
 use crate::vigil::Vigil;
 use crate::weather::Temperatures;
 
@@ -20,6 +21,7 @@ pub struct Monitor {
     is_last: bool,
     correlator: Correlator,
     vigil: Vigil,
+    outflow: Outflow,
     /// Those with a temperature.
     hours: BTreeSet<i64>,
     #[serde(skip)]
@@ -79,11 +81,13 @@ impl Monitor {
     }
 
     pub fn apply(&mut self, change: Change) -> Report {
-        let Monitor { catalog, pipeline, vigil, hours, report, .. } = self;
+        let Monitor { catalog, pipeline, vigil, hours, outflow, report, .. } = self;
         let mut stays_last = self.is_last;
         match change {
             Change::Plan { plan, is_last } => {
-                pipeline.retune(plan, catalog, report);
+                let mut flushed = Columns::default();
+                pipeline.retune(plan, catalog, &mut flushed, report);
+                outflow.add(&flushed, catalog);
                 stays_last = is_last;
             }
             Change::Waited(overdue) => {
@@ -126,9 +130,22 @@ impl Monitor {
         }
     }
 
-    /// Removes what the plan leaves out.
-    pub fn thin(&mut self, columns: &mut Columns) {
-        self.pipeline.thin(columns);
+    /// Whether other readings go upstream than came in.
+    pub fn transforms(&self) -> bool {
+        (self.plan().transforms() && !self.is_last) || self.has_output()
+    }
+
+    /// Replaces one spool record's readings with what the plan makes of them, up to `most`. The rest waits.
+    pub fn transform(&mut self, columns: &mut Columns, most: usize) {
+        if !columns.is_empty() {
+            self.pipeline.transform(&mut self.catalog, Supply::Live, columns, &mut self.report);
+            self.outflow.add(columns, &self.catalog);
+        }
+        self.outflow.take(most, columns);
+    }
+
+    pub fn has_output(&self) -> bool {
+        !self.outflow.is_empty()
     }
 
     pub fn has_alerts(&self) -> bool {

@@ -4,6 +4,7 @@
 //! `*_file` or `*_dir` starts at the file's own folder. And a table in a list, such as `[[stage]]`,
 //! has its keys moved under its `kind`: serde would lose their lines if it had to look for the tag.
 
+use std::ops::Range;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
@@ -12,7 +13,8 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue, Deserializer};
 
 /// The lists whose tables have a `kind`, and the keys that all their kinds share.
-const LISTS_OF_KINDS: [(&str, &[&str]); 2] = [("stage", &["meter", "channel"]), ("source", &[])];
+const LISTS_OF_KINDS: [(&str, &[&str]); 3] =
+    [("stage", &["meter", "channel"]), ("source", &[]), ("destination", &["name"])];
 
 pub fn load<T: DeserializeOwned>(path: &Path) -> Result<T> {
     let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
@@ -22,22 +24,49 @@ pub fn load<T: DeserializeOwned>(path: &Path) -> Result<T> {
         .map_err(|error| anyhow!("{}: {error}", path.display()))
 }
 
-pub fn parse<T: DeserializeOwned>(text: &str, folder: &Path) -> Result<T, toml::de::Error> {
+pub fn parse<T: DeserializeOwned>(text: &str, folder: &Path) -> Result<T> {
     let mut root = DeTable::parse(text)?;
     anchor_paths(root.get_mut(), folder);
+    let mut places = Vec::new();
     for (key, value) in root.get_mut().iter_mut() {
-        let shared = LISTS_OF_KINDS.iter().find(|(list, _)| list == key.get_ref()).map(|(_, shared)| *shared);
-        for table in tables(value) {
+        dates_to_text(value);
+        let list =
+            LISTS_OF_KINDS.iter().find(|(list, _)| list == key.get_ref() && value.get_ref().is_array());
+        for (table, number) in tables(value).into_iter().zip(1..) {
             anchor_paths(table, folder);
-            if let Some(shared) = shared {
+            if let Some((list, shared)) = list {
+                let kind = table.get("kind").and_then(|kind| kind.get_ref().as_str()).unwrap_or("no kind");
+                places.push((span(table), format!("{list} {number} ({kind}) is wrong: ")));
                 nest_under_kind(table, shared);
             }
         }
     }
     T::deserialize(Deserializer::from(root)).map_err(|mut error| {
         error.set_input(Some(text));
-        error
+        let place = error.span().and_then(|at| places.iter().find(|(span, _)| span.contains(&at.start)));
+        anyhow!("{}{error}", place.map_or("", |(_, name)| name))
     })
+}
+
+/// From its first key to its last value.
+fn span(table: &DeTable<'_>) -> Range<usize> {
+    let start = table.keys().map(|key| key.span().start).min().unwrap_or(0);
+    start
+        ..table
+            .values()
+            .map(|value| value.get_ref().as_table().map_or(0, |inner| span(inner).end).max(value.span().end))
+            .max()
+            .unwrap_or(0)
+}
+
+/// A date means the same with or without quotes.
+fn dates_to_text(value: &mut Spanned<DeValue<'_>>) {
+    match value.get_mut() {
+        DeValue::Table(table) => table.iter_mut().for_each(|(_, value)| dates_to_text(value)),
+        DeValue::Array(items) => items.iter_mut().for_each(dates_to_text),
+        DeValue::Datetime(date) => *value.get_mut() = DeValue::String(date.to_string().into()),
+        _ => {}
+    }
 }
 
 /// The value as a table, or the tables in it if it is a list.
@@ -126,7 +155,7 @@ mod tests {
     fn mistakes_inside_a_kind_point_at_their_line() {
         for (lines, line, cause) in [
             ("kind = 'sigma'\nk = 4\nwindw = '1h'", "line 5", "unknown field `windw`"),
-            ("kind = 'sigma'\nk = 'four'", "line 4", "invalid type"),
+            ("kind = 'sigma'\nk = 'four'", "line 4", "stage 1 (sigma) is wrong"),
             ("k = 4\nkind = 'sigmoid'", "line 4", "unknown variant `sigmoid`"),
             ("k = 4", "line 2", "missing field `kind`"),
         ] {

@@ -6,7 +6,9 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::codec::{self, CodecError};
 use crate::series::{check_name, check_text};
-use crate::{AlertId, Catalog, Columns, Findings, Scope, Series, SeriesError, TIME_RANGE};
+use crate::{
+    AlertId, Catalog, Columns, Findings, Flags, Reading, Scope, Series, SeriesError, SeriesId, TIME_RANGE,
+};
 
 /// A partition key. All readings of a meter share one, whichever agent reports them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -35,6 +37,8 @@ pub struct BatchId {
 pub struct Block {
     pub catalog: Bytes,
     pub columns: Bytes,
+    /// Empty, or the weights as the values of columns of their own.
+    pub weights: Bytes,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -64,7 +68,16 @@ impl Block {
         let series: Vec<&Series> = columns.runs().map(|run| &catalog[run.series]).collect();
         let mut encoded = Vec::new();
         codec::encode(columns, &mut encoded);
-        Block { catalog: crate::to_bytes(&series).into(), columns: encoded.into() }
+        let mut weights = Vec::new();
+        if !columns.weights.is_empty() {
+            let mut as_values = Columns::default();
+            for &value in &columns.weights {
+                as_values.add(Reading { time: 0, value, flags: Flags::empty(), weight: 1.0 });
+            }
+            as_values.end_run(SeriesId(0));
+            codec::encode(&as_values, &mut weights);
+        }
+        Block { catalog: crate::to_bytes(&series).into(), columns: encoded.into(), weights: weights.into() }
     }
 
     /// The series of each run, in order.
@@ -79,6 +92,13 @@ impl Block {
         let series = self.series()?;
         codec::decode(&self.columns, columns)?;
         require(columns.runs().len() == series.len(), "the catalog does not match the columns")?;
+        if !self.weights.is_empty() {
+            let mut as_values = Columns::default();
+            codec::decode(&self.weights, &mut as_values)?;
+            let are_fit = as_values.values.iter().all(|weight| (1.0..f64::INFINITY).contains(weight));
+            require(as_values.len() == columns.len() && are_fit, "the weights do not match the columns")?;
+            columns.weights = as_values.values;
+        }
         Ok(series)
     }
 }

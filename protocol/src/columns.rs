@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::{Flags, Millis, Rows, SeriesId};
+use crate::{Flags, Millis, Reading, Rows, SeriesId};
 
 /// Runs of readings laid end to end. A run belongs to one series and is in order of arrival.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -11,6 +11,8 @@ pub struct Columns {
     pub times: Vec<Millis>,
     pub values: Vec<f64>,
     pub flags: Vec<Flags>,
+    /// How many readings each stands for after sampling. Empty while they all stand for themselves.
+    pub weights: Vec<f64>,
 }
 
 /// Some readings of one series; never none.
@@ -20,6 +22,8 @@ pub struct Run<'a> {
     pub times: &'a [Millis],
     pub values: &'a [f64],
     pub flags: &'a [Flags],
+    /// May be empty, as in [`Columns`].
+    pub weights: &'a [f64],
 }
 
 /// A [`Run`] for stages, which may flag a reading but never change it.
@@ -32,6 +36,16 @@ pub struct RunMut<'a> {
 }
 
 impl<'a> Run<'a> {
+    #[inline]
+    pub fn get(&self, index: usize) -> Reading {
+        let weight = self.weights.get(index).copied().unwrap_or(1.0);
+        Reading { time: self.times[index], value: self.values[index], flags: self.flags[index], weight }
+    }
+
+    pub fn readings(self) -> impl Iterator<Item = Reading> + 'a {
+        (0..self.times.len()).map(move |index| self.get(index))
+    }
+
     pub fn iter(self) -> impl Iterator<Item = (Millis, f64, Flags)> + 'a {
         self.times
             .iter()
@@ -60,13 +74,10 @@ impl Columns {
 
     pub fn clear(&mut self) {
         self.runs.clear();
-        self.truncate(0);
-    }
-
-    fn truncate(&mut self, len: usize) {
-        self.times.truncate(len);
-        self.values.truncate(len);
-        self.flags.truncate(len);
+        self.times.clear();
+        self.values.clear();
+        self.flags.clear();
+        self.weights.clear();
     }
 
     /// Makes a run of what was pushed onto the columns since the last run, joining it if it has the same series.
@@ -80,7 +91,23 @@ impl Columns {
         }
     }
 
+    /// Adds a reading to the run that [`end_run`](Self::end_run) will make.
+    #[inline]
+    pub fn add(&mut self, Reading { time, value, flags, weight }: Reading) {
+        if weight != 1.0 || !self.weights.is_empty() {
+            self.weights.resize(self.len(), 1.0);
+            self.weights.push(weight);
+        }
+        self.times.push(time);
+        self.values.push(value);
+        self.flags.push(flags);
+    }
+
     pub fn push(&mut self, run: Run<'_>) {
+        if !(run.weights.is_empty() && self.weights.is_empty()) {
+            self.weights.resize(self.len(), 1.0);
+            self.weights.extend(run.readings().map(|reading| reading.weight));
+        }
         self.times.extend_from_slice(run.times);
         self.values.extend_from_slice(run.values);
         self.flags.extend_from_slice(run.flags);
@@ -93,6 +120,7 @@ impl Columns {
             times: &self.times[range.clone()],
             values: &self.values[range.clone()],
             flags: &self.flags[range.clone()],
+            weights: self.weights.get(range.clone()).unwrap_or_default(),
         })
     }
 
@@ -107,27 +135,15 @@ impl Columns {
         }
     }
 
+    pub fn retain_series(&mut self, keep: impl Fn(SeriesId) -> bool) {
+        let mut kept = Columns::default();
+        self.runs().filter(|run| keep(run.series)).for_each(|run| kept.push(run));
+        *self = kept;
+    }
+
     /// Moves the runs from one catalog's numbers to another's.
     pub fn renumber(&mut self, mut new_id: impl FnMut(SeriesId) -> SeriesId) {
         self.runs.iter_mut().for_each(|(series, _)| *series = new_id(*series));
-    }
-
-    /// Keeps the readings that `keep` accepts, visiting each once and in order.
-    pub fn retain(&mut self, mut keep: impl FnMut(SeriesId, Millis, f64, Flags) -> bool) {
-        let mut kept = 0;
-        self.runs.retain_mut(|(series, range)| {
-            let start = kept;
-            for at in range.clone() {
-                let (time, value, flags) = (self.times[at], self.values[at], self.flags[at]);
-                if keep(*series, time, value, flags) {
-                    (self.times[kept], self.values[kept], self.flags[kept]) = (time, value, flags);
-                    kept += 1;
-                }
-            }
-            *range = start..kept;
-            start < kept
-        });
-        self.truncate(kept);
     }
 }
 
@@ -142,6 +158,7 @@ impl Grouper {
     /// Replaces `columns` with one run per series, in order of first appearance.
     pub fn group(&mut self, rows: &Rows, columns: &mut Columns) {
         columns.runs.clear();
+        columns.weights.clear();
         for &series in &rows.series {
             if series.index() >= self.slots.len() {
                 self.slots.resize(series.index() + 1, 0);
@@ -180,7 +197,7 @@ mod tests {
     }
 
     #[test]
-    fn grouping_and_thinning_keep_each_series_in_order() {
+    fn grouping_keeps_each_series_in_order() {
         let mut rows = Rows::default();
         for (time, series) in [7, 2, 7, 0, 2, 7].into_iter().enumerate() {
             rows.push(SeriesId(series), time as Millis, 1.0, Flags::empty());
@@ -190,7 +207,17 @@ mod tests {
             grouper.group(&rows, &mut columns);
             assert_eq!(times_by_series(&columns), [(7, vec![0, 2, 5]), (2, vec![1, 4]), (0, vec![3])]);
         }
-        columns.retain(|_, time, _, _| time % 2 == 0);
-        assert_eq!(times_by_series(&columns), [(7, vec![0, 2]), (2, vec![4])]);
+    }
+
+    #[test]
+    fn weights_appear_with_the_first_that_is_not_one() {
+        let (mut columns, mut copy) = (Columns::default(), Columns::default());
+        for (series, weight) in [(0, 1.0), (1, 5.0), (2, 1.0)] {
+            columns.add(Reading { time: 0, value: 0.0, flags: Flags::empty(), weight });
+            columns.end_run(SeriesId(series));
+            assert_eq!(columns.weights.is_empty(), series == 0);
+        }
+        columns.runs().for_each(|run| copy.push(run));
+        assert_eq!((&copy, &copy.weights[..]), (&columns, &[1.0, 5.0, 1.0][..]));
     }
 }

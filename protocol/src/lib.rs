@@ -23,9 +23,9 @@ pub use batch::{Batch, BatchError, BatchId, Block, Key, StreamId};
 pub use columns::{Columns, Grouper, Run, RunMut};
 pub use pace::{Pace, Rate};
 pub use packer::Packer;
-pub use reading::{Flags, Rows};
+pub use reading::{Flags, Reading, Rows};
 pub use series::{Catalog, Series, SeriesError, SeriesId, SeriesKind};
-pub use time::{DAY, HOUR, MINUTE, Millis, Period, SECOND, TIME_RANGE, timestamp};
+pub use time::{DAY, HOUR, Instant, MINUTE, Millis, Period, SECOND, TIME_RANGE, timestamp};
 
 /// The value in postcard.
 pub fn to_bytes(value: &impl serde::Serialize) -> Vec<u8> {

@@ -2,11 +2,13 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Millis, SeriesId};
 
 bitflags::bitflags! {
     /// What is known about a reading's quality. A flag never changes the value.
-    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
     pub struct Flags: u8 {
         /// Outside mean ± kσ of the series' recent past, or above its `three_day` threshold.
         const OUTLIER = 1;
@@ -18,6 +20,8 @@ bitflags::bitflags! {
         const LATE = 1 << 3;
         /// A counter fell or leapt, and later readings had yet to say why.
         const SUSPECT = 1 << 4;
+        /// An agent's plan left it out, and the agent sent it anyway to show that the series lives.
+        const HEARTBEAT = 1 << 5;
     }
 }
 
@@ -27,6 +31,24 @@ impl fmt::Display for Flags {
             write!(f, "{}{}", if index == 0 { "" } else { "|" }, name.to_lowercase())?;
         }
         Ok(())
+    }
+}
+
+/// One reading by itself, for the few places that cannot work on columns.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Reading {
+    pub time: Millis,
+    pub value: f64,
+    pub flags: Flags,
+    /// How many readings it stands for after sampling.
+    pub weight: f64,
+}
+
+impl Reading {
+    /// Standing for so many times as many.
+    #[inline]
+    pub fn times(self, factor: f64) -> Reading {
+        Reading { weight: self.weight * factor, ..self }
     }
 }
 

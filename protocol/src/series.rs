@@ -59,9 +59,15 @@ pub enum SeriesError {
 impl Series {
     pub const MAX_NAME: usize = 200;
     pub const MAX_LABELS: usize = 16;
+    /// The label of a series that a stage made, with the channel that it came from.
+    pub const DERIVED_FROM: &str = "derived_from";
 
     pub fn new(meter: &str, channel: &str, unit: &str, kind: SeriesKind) -> Self {
         Series { meter: meter.into(), channel: channel.into(), unit: unit.into(), kind, ..Series::default() }
+    }
+
+    pub fn label(&self, name: &str) -> Option<&str> {
+        self.labels.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
     }
 
     pub fn check(&self) -> Result<(), SeriesError> {

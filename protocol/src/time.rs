@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::time::Duration;
 
+use jiff::tz::Offset;
 use jiff::{SignedDuration, Span, SpanRelativeTo, Timestamp};
 use serde::{Deserialize, Serialize};
 
@@ -22,6 +23,37 @@ pub const TIME_RANGE: RangeInclusive<Millis> = -2_208_988_800_000..=32_503_679_9
 /// The instant as a calendar time, which prints as RFC 3339.
 pub fn timestamp(time: Millis) -> Timestamp {
     Timestamp::from_millisecond(time).unwrap_or(if time < 0 { Timestamp::MIN } else { Timestamp::MAX })
+}
+
+/// An instant as users write it: a date, or a date and time. With no offset it is UTC.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Instant(Timestamp);
+
+impl FromStr for Instant {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let in_utc = |_| Offset::UTC.to_timestamp(text.parse()?);
+        text.parse()
+            .or_else(in_utc)
+            .map(Instant)
+            .or(Err("expected a time such as 2027-01-02 or 2027-01-02T03:00:00Z"))
+    }
+}
+
+impl TryFrom<String> for Instant {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.parse()
+    }
+}
+
+impl From<Instant> for Timestamp {
+    fn from(instant: Instant) -> Timestamp {
+        instant.0
+    }
 }
 
 /// A positive length of time as users write it: `90s`, `15m`, `1h 30m`, `7d`.

@@ -77,7 +77,7 @@ fn columns() -> impl Strategy<Value = Columns> {
     vec(run, 0..5).prop_map(|runs| {
         let mut columns = Columns::default();
         for (series, (times, values, flags)) in (0..).map(SeriesId).zip(&runs) {
-            columns.push(Run { series, times, values, flags });
+            columns.push(Run { series, times, values, flags, weights: &[] });
         }
         columns
     })

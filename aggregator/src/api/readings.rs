@@ -59,7 +59,7 @@ impl<'a> Printer<'a> {
         Printer {
             filter,
             times: time_range(filter.from, filter.to),
-            csv: CsvWriter::new(filter.flags),
+            csv: CsvWriter::new(filter.flags).with_weights(filter.weights),
             columns: Columns::default(),
             catalog: Catalog::default(),
             timelines: Vec::new(),
@@ -81,12 +81,14 @@ impl<'a> Printer<'a> {
                 self.timelines.resize_with(self.catalog.len(), Timeline::default);
                 timeline = Some(&mut self.timelines[id.index()]);
             }
-            for (time, value, mut flags) in run.iter() {
+            for mut reading in run.readings() {
                 if let Some(timeline) = &mut timeline {
-                    flags |= timeline.place(time) & Flags::REPEATED;
+                    reading.flags |= timeline.place(reading.time) & Flags::REPEATED;
                 }
-                if self.times.contains(&time) && (!self.filter.outliers || flags.contains(Flags::OUTLIER)) {
-                    self.csv.reading(out, &text, time, value, flags);
+                if self.times.contains(&reading.time)
+                    && (!self.filter.outliers || reading.flags.contains(Flags::OUTLIER))
+                {
+                    self.csv.reading(out, &text, reading);
                 }
             }
         }

@@ -71,6 +71,7 @@ pub struct ReadingsFilter {
     pub to: Option<Timestamp>,
     pub outliers: bool,
     pub flags: bool,
+    pub weights: bool,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]

@@ -1,4 +1,7 @@
-//! Stages that flag or leave out single readings.
+//! Stages that flag, pick or smooth readings by a rule.
 
+pub mod bloom;
 pub mod deadband;
+pub mod kalman;
+pub mod query;
 pub mod range;

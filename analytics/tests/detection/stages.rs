@@ -3,7 +3,7 @@
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use serde_json::{Value, json};
-use wattmesh_analytics::{Pipeline, Plan, Report, Stages, Tier};
+use wattmesh_analytics::{Pipeline, Plan, Report, Stages, Supply, Tier};
 use wattmesh_protocol::{
     Alert, AlertKind, Catalog, Columns, Flags, Grouper, MINUTE, Millis, Rows, Series, SeriesKind, to_bytes,
 };
@@ -47,13 +47,13 @@ impl Bench {
         }
         Grouper::default().group(&rows, &mut columns);
         self.pipeline.inspect(&mut self.catalog, &mut columns, &mut self.report);
-        self.pipeline.thin(&mut columns);
+        self.pipeline.transform(&mut self.catalog, Supply::Live, &mut columns, &mut self.report);
         self.kept.extend(columns.runs().flat_map(|run| run.iter()));
         self
     }
 
     fn retune(&mut self, stages: Value) -> &mut Self {
-        self.pipeline.retune(plan(stages), &mut self.catalog, &mut self.report);
+        self.pipeline.retune(plan(stages), &mut self.catalog, &mut Columns::default(), &mut self.report);
         self
     }
 
@@ -173,5 +173,5 @@ fn values_that_are_not_finite_do_not_blind_it() {
 fn a_wrong_stage_is_named() {
     let stages = json!([{"kind": {"sigma": {}}}, {"kind": {"range": {"min": 2, "max": 1}}}]);
     let error = serde_json::from_value::<Stages>(stages).unwrap_err().to_string();
-    assert_eq!(error, "stage 2 is wrong: `min` must not be above `max`");
+    assert_eq!(error, "stage 2 (range) is wrong: `min` must not be above `max`");
 }

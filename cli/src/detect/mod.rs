@@ -15,6 +15,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use jiff::tz::TimeZone;
 use wattmesh_analytics::Pipeline;
+use wattmesh_analytics::Tier;
 
 use self::analysis::Analysis;
 use self::summary::Summary;
@@ -46,7 +47,8 @@ pub struct Detect {
 
 impl Detect {
     pub fn run(self) -> Result<()> {
-        let (mut pipeline, hints) = (Pipeline::new(load_plan(self.plan.as_deref())?), self.hints.parse()?);
+        let (mut pipeline, hints) =
+            (Pipeline::new(load_plan(self.plan.as_deref())?.plan(Tier::Alone)), self.hints.parse()?);
         self.report.as_deref().map(check_report).transpose()?;
         let mut paths = sources::find(&self.files)?;
         pipeline.weather = self.weather.load(&mut paths, &hints)?;

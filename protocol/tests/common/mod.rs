@@ -17,7 +17,13 @@ pub fn each_second(count: usize) -> Vec<Millis> {
 }
 
 pub fn push_run(columns: &mut Columns, series: u32, times: &[Millis], values: &[f64]) {
-    columns.push(Run { series: SeriesId(series), times, values, flags: &vec![Flags::empty(); times.len()] });
+    columns.push(Run {
+        series: SeriesId(series),
+        times,
+        values,
+        flags: &vec![Flags::empty(); times.len()],
+        weights: &[],
+    });
 }
 
 /// One run, with a reading each second.

@@ -36,7 +36,7 @@ fn fill(
         tour.read(&source.path, &source.hints, &mut catalog, |catalog, rows| {
             let mut report = Report { trace: Some(Trace::default()), ..Report::default() };
             grouper.group(rows, &mut columns);
-            columns.retain(|id, _, _, _| panels.contains_key(&id));
+            columns.retain_series(|id| panels.contains_key(&id));
             pipeline.inspect(catalog, &mut columns, &mut report);
             let trace = report.trace.unwrap_or_default();
             for (id, time, value) in trace.samples {

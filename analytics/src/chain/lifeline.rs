@@ -1,0 +1,87 @@
+//! What an agent sends upstream whatever its plan leaves out: outliers, and a heartbeat.
+//!
+//! The stages still see these readings, so the sample is the one that the plan draws anywhere. They go
+//! at once and with weight one, and a stage's own copy is then left out, so estimates stay unbiased.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use serde::{Deserialize, Serialize};
+use wattmesh_protocol::{Columns, Flags, Millis, Reading, SeriesId};
+
+/// Heartbeats that are remembered, in case a window that is still open picks them too.
+const REMEMBERED: usize = 256;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Lifeline {
+    every: Millis,
+    pulses: BTreeMap<SeriesId, Pulse>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+struct Pulse {
+    last_sent: Option<Millis>,
+    beats: VecDeque<Millis>,
+}
+
+impl Lifeline {
+    pub fn every(self, every: Millis) -> Self {
+        Lifeline { every, ..self }
+    }
+
+    /// Replaces `out` with `kept` and what must pass of `input`, for the series that are `thinned`.
+    pub fn add_to(&mut self, kept: &Columns, input: &Columns, thinned: &[bool], out: &mut Columns) {
+        let mut by_series = BTreeMap::<SeriesId, [Vec<Reading>; 2]>::new();
+        out.clear();
+        for (side, columns) in [kept, input].into_iter().enumerate() {
+            for run in columns.runs() {
+                if thinned[run.series.index()] {
+                    by_series.entry(run.series).or_default()[side].extend(run.readings());
+                } else if side == 0 {
+                    out.push(run);
+                }
+            }
+        }
+        for (series, [kept, input]) in by_series {
+            self.pulses
+                .entry(series)
+                .or_default()
+                .merge(kept, input, self.every)
+                .into_iter()
+                .for_each(|reading| out.add(reading));
+            out.end_run(series);
+        }
+    }
+}
+
+impl Pulse {
+    fn merge(&mut self, mut kept: Vec<Reading>, input: Vec<Reading>, every: Millis) -> Vec<Reading> {
+        let is_first_copy = |reading: &Reading| !reading.flags.contains(Flags::REPEATED);
+        kept.retain(|reading| {
+            !(reading.flags.contains(Flags::OUTLIER)
+                || (is_first_copy(reading) && self.beats.contains(&reading.time)))
+        });
+        let mut kept_times: Vec<Millis> = kept.iter().map(|reading| reading.time).collect();
+        kept_times.sort_unstable();
+        let stage_kept = kept.len();
+        for reading in
+            input.into_iter().filter(|reading| !reading.flags.intersects(Flags::REPEATED | Flags::LATE))
+        {
+            let last_sent = self.last_sent.get_or_insert(reading.time);
+            if reading.flags.contains(Flags::OUTLIER) {
+                kept.push(reading);
+            } else if kept_times.binary_search(&reading.time).is_err() {
+                if (reading.time - *last_sent).abs() < every {
+                    continue;
+                }
+                kept.push(Reading { flags: reading.flags | Flags::HEARTBEAT, ..reading });
+                self.beats.push_back(reading.time);
+                self.beats.drain(..self.beats.len().saturating_sub(REMEMBERED));
+            }
+            *last_sent = reading.time;
+        }
+        if kept.len() > stage_kept {
+            kept.sort_by_key(|reading| reading.time);
+        }
+        kept
+    }
+}
