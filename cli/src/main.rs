@@ -7,6 +7,7 @@ mod detect;
 mod hints;
 mod input;
 mod orders;
+mod plan;
 mod query;
 mod read;
 mod settings;
@@ -61,6 +62,9 @@ enum Command {
     /// Resolve the alerts of an agent or a meter that is gone for good, and stop waiting for it
     #[command(subcommand)]
     Retire(orders::Retire),
+    /// Filter and sample the stored stream, and send it or its alerts elsewhere
+    #[command(subcommand)]
+    Plan(plan::Plan),
 }
 
 fn run(Arguments { config, command }: Arguments) -> Result<()> {
@@ -75,6 +79,7 @@ fn run(Arguments { config, command }: Arguments) -> Result<()> {
         Command::Query(query) => query.run(&client()?),
         Command::Alerts(alerts) => alerts.run(&client()?),
         Command::Retire(retire) => retire.run(&client()?),
+        Command::Plan(plan) => plan.run(client),
     }
 }
 
