@@ -130,12 +130,23 @@ def footprint(binaries: Path) -> Iterator[Row]:
     yield "Agent's binary", f"{(binaries / 'wattmesh-agent').stat().st_size / 1e6:.1f} MB", "5 MB"
 
 
+def stages(_: Path) -> Iterator[Row]:
+    command = ["cargo", "bench", "--quiet", "--package", "wattmesh-analytics", "--bench", "stages"]
+    ratios: dict[str, list[float]] = {}
+    for line in subprocess.check_output(command, cwd=HERE, text=True).splitlines():
+        name, _series, rate = line.split(", ")
+        ratios.setdefault(name, []).append(float(rate) / flink("sigma").per_cpu_s)
+    for name, (few, many) in ratios.items():
+        yield f"Stage: {name}", f"{few:.0f}× Flink `sigma` on 100 series, {many:.1f}× on 100,000", "10× on 100"
+
+
 BENCHES: dict[str, Callable[[Path], Iterator[Row]]] = {
     "mesh": whole_mesh,
     "json": json_lines,
     "read": read,
     "detect": detect,
     "footprint": footprint,
+    "stages": stages,
 }
 
 

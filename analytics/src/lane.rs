@@ -102,7 +102,10 @@ impl Lane {
                 range.flag(run);
             }
         }
-        self.cleaner.clean(series, run, samples);
+        samples.clear();
+        if self.steps.iter().any(|(_, memory)| !matches!(memory, Memory::Nothing)) {
+            self.cleaner.clean(series, run, samples);
+        }
     }
 
     pub fn detect(&mut self, plan: &Plan, samples: &[Sample], scene: &mut Scene<'_>) {

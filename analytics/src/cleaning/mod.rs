@@ -65,9 +65,8 @@ pub struct Cleaner {
 }
 
 impl Cleaner {
-    /// Replaces `samples` with one for each reading that is neither repeated nor late.
+    /// Adds a sample for each reading that is neither repeated nor late.
     pub fn clean(&mut self, series: &Series, run: &mut RunMut<'_>, samples: &mut Vec<Sample>) {
-        samples.clear();
         samples.reserve(run.times.len());
         for (row, (time, value, flags)) in (0..).zip(run.iter()) {
             if flags.intersects(Flags::REPEATED | Flags::LATE) {

@@ -1,5 +1,7 @@
 //! `cluster`: every reading of a few groups, drawn afresh for each window.
 
+use std::collections::BTreeMap;
+
 use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
 use wattmesh_protocol::{Period, Series};
@@ -26,10 +28,8 @@ pub struct Clusters {
     salt: u64,
     seen: HashSet<u64>,
     /// The groups with the lowest hashes so far.
-    chosen: std::collections::BTreeMap<u64, Vec<Entry>>,
+    chosen: BTreeMap<u64, Vec<Entry>>,
     candidates: usize,
-    /// The last group, if it was passed over: readings come in runs.
-    passed_over: Option<u64>,
 }
 
 impl Draw for Cluster {
@@ -48,10 +48,13 @@ impl Draw for Cluster {
     }
 
     #[inline]
-    fn offer(&self, pool: &mut Clusters, group: u64, _: u64, entry: impl FnOnce() -> Entry) {
-        if pool.passed_over == Some(group) {
-            return;
-        }
+    fn offer(
+        &self,
+        pool: &mut Clusters,
+        group: u64,
+        tickets: impl ExactSizeIterator<Item = u64>,
+        entry: impl Fn(usize) -> Entry,
+    ) {
         let hash = mix(group, pool.salt);
         if pool.seen.insert(hash) {
             pool.chosen.insert(hash, Vec::new());
@@ -59,12 +62,9 @@ impl Draw for Cluster {
                 pool.candidates -= pool.chosen.pop_last().map_or(0, |(_, displaced)| displaced.len());
             }
         }
-        match pool.chosen.get_mut(&hash) {
-            Some(entries) => {
-                entries.push(entry());
-                pool.candidates += 1;
-            }
-            None => pool.passed_over = Some(group),
+        if let Some(entries) = pool.chosen.get_mut(&hash) {
+            entries.extend((0..tickets.len()).map(entry));
+            pool.candidates += tickets.len();
         }
     }
 

@@ -4,6 +4,7 @@
 //! sample however its series were interleaved.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use rand::Rng;
 use serde::de::DeserializeOwned;
@@ -43,7 +44,14 @@ pub trait Draw {
 
     fn open(&self, window: i64) -> Self::Pool;
 
-    fn offer(&self, pool: &mut Self::Pool, group: u64, ticket: u64, entry: impl FnOnce() -> Entry);
+    /// Takes some readings of one group: a ticket for each, and a way to get each by its place among them.
+    fn offer(
+        &self,
+        pool: &mut Self::Pool,
+        group: u64,
+        tickets: impl ExactSizeIterator<Item = u64>,
+        entry: impl Fn(usize) -> Entry,
+    );
 
     fn candidates(pool: &Self::Pool) -> usize;
 
@@ -74,10 +82,15 @@ struct Member {
 
 impl Member {
     #[inline]
-    fn offer<S: Draw>(&mut self, settings: &S, pool: &mut S::Pool, run: &Run<'_>, index: usize) {
-        self.seen += 1;
-        let entry = || Entry { series: run.series, number: self.seen, reading: run.get(index) };
-        settings.offer(pool, self.group, self.random.next_u64(), entry);
+    fn offer<S: Draw>(&mut self, settings: &S, pool: &mut S::Pool, run: &Run<'_>, part: Range<usize>) {
+        let (first, before) = (part.start, self.seen);
+        self.seen += part.len() as u64;
+        let entry = |place| Entry {
+            series: run.series,
+            number: before + place as u64,
+            reading: run.get(first + place),
+        };
+        settings.offer(pool, self.group, part.map(|_| self.random.next_u64()), entry);
     }
 }
 
@@ -110,7 +123,7 @@ impl<S: Draw> Fleet<S> {
             let count = run.times[from..].iter().take_while(|time| span.contains(time)).count();
             self.fill(window, count, |settings, members, pool| {
                 let Some(member) = &mut members[run.series.index()] else { return };
-                (from..from + count).for_each(|index| member.offer(settings, pool, run, index));
+                member.offer(settings, pool, run, from..from + count);
             });
             from += count;
         }
@@ -120,17 +133,19 @@ impl<S: Draw> Fleet<S> {
     fn fill_by_count(&mut self, runs: &[Run<'_>], size: u64) {
         let mut runs = runs.to_vec();
         runs.sort_by_key(|run| self.members[run.series.index()].as_ref().map(|member| member.rank));
-        let order = by_time(&runs);
+        let (order, mut offered) = (by_time(&runs), vec![0; runs.len()]);
         let mut rest = &order[..];
         while !rest.is_empty() {
             let room = usize::try_from(size - self.taken % size).unwrap_or(usize::MAX);
             let (piece, later) = rest.split_at(room.min(rest.len()));
             self.fill((self.taken / size) as i64, piece.len(), |settings, members, pool| {
-                for &(_, run, index) in piece {
-                    let run = &runs[run as usize];
+                for &number in piece {
+                    let (run, index) =
+                        (&runs[(number & RUN_MASK) as usize], &mut offered[(number & RUN_MASK) as usize]);
+                    *index += 1;
                     members[run.series.index()]
                         .iter_mut()
-                        .for_each(|member| member.offer(settings, pool, run, index as usize));
+                        .for_each(|member| member.offer(settings, pool, run, *index - 1..*index));
                 }
             });
             rest = later;
@@ -156,18 +171,22 @@ impl<S: Draw> Fleet<S> {
     }
 }
 
-/// Each reading's time, run and index. Where a run goes back in time it keeps its order.
-fn by_time(runs: &[Run<'_>]) -> Vec<(Millis, u32, u32)> {
-    let mut order = Vec::with_capacity(runs.iter().map(|run| run.times.len()).sum());
+/// The low bits of a key in [`by_time`]. The rest hold over thirty years.
+const RUN_MASK: u64 = (1 << 24) - 1;
+
+/// A key for each reading, with its run's number, in order of time. Where a run goes back in time it keeps its order.
+fn by_time(runs: &[Run<'_>]) -> Vec<u64> {
+    let start = runs.iter().map(|run| run.times[0]).min().unwrap_or(0);
+    let mut keys = Vec::with_capacity(runs.iter().map(|run| run.times.len()).sum());
     for (run, number) in runs.iter().zip(0..) {
-        let mut reached = Millis::MIN;
-        order.extend(run.times.iter().zip(0..).map(|(&time, index)| {
+        let mut reached = start;
+        keys.extend(run.times.iter().map(|&time| {
             reached = reached.max(time);
-            (reached, number, index)
+            reached.abs_diff(start).min(u64::MAX / (RUN_MASK + 1)) * (RUN_MASK + 1) + number
         }));
     }
-    order.sort_by_key(|&(time, ..)| time);
-    order
+    keys.sort_unstable();
+    keys
 }
 
 impl<S: Draw> Transform for Fleet<S> {

@@ -9,15 +9,17 @@ pub struct Lowest<T> {
     items: Vec<(u64, T)>,
     /// No higher ticket can win any more.
     bar: u64,
+    #[serde(skip)]
+    tickets: Vec<u64>,
 }
 
 impl<T> Default for Lowest<T> {
     fn default() -> Self {
-        Lowest { items: Vec::new(), bar: u64::MAX }
+        Lowest { items: Vec::new(), bar: u64::MAX, tickets: Vec::new() }
     }
 }
 
-impl<T> Lowest<T> {
+impl<T: Copy> Lowest<T> {
     #[inline]
     pub fn bar(&self) -> u64 {
         self.bar
@@ -31,6 +33,10 @@ impl<T> Lowest<T> {
                 self.prune(size);
             }
         }
+    }
+
+    pub fn reserve(&mut self, more: usize) {
+        self.items.reserve(more);
     }
 
     pub fn len(&self) -> usize {
@@ -48,13 +54,20 @@ impl<T> Lowest<T> {
         if self.items.len() <= size {
             return;
         }
-        let mut tickets: Vec<u64> = self.items.iter().map(|(ticket, _)| *ticket).collect();
-        let (below, &mut first_loser, _) = tickets.select_nth_unstable(size);
-        let mut ties = below.iter().filter(|&&ticket| ticket == first_loser).count();
-        self.items.retain(|(ticket, _)| {
-            *ticket < first_loser
-                || (*ticket == first_loser && ties.checked_sub(1).inspect(|left| ties = *left).is_some())
-        });
+        self.tickets.clear();
+        self.tickets.extend(self.items.iter().map(|(ticket, _)| *ticket));
+        let first_loser = *self.tickets.select_nth_unstable(size).1;
+        let mut ties = self.tickets[..size].iter().filter(|&&ticket| ticket == first_loser).count();
+        // Who wins is a coin toss, so this moves every item rather than branch.
+        let mut kept = 0;
+        for index in 0..self.items.len() {
+            let item @ (ticket, _) = self.items[index];
+            let wins_a_tie = ticket == first_loser && ties > 0;
+            self.items[kept] = item;
+            kept += usize::from((ticket < first_loser) | wins_a_tie);
+            ties -= usize::from(wins_a_tie);
+        }
+        self.items.truncate(kept);
         self.bar = first_loser;
     }
 }

@@ -3,6 +3,8 @@
 //! A reading's priority is u^(1/w), where w counts its value's occurrences in the window so far. The
 //! method has no estimator, so weights stay as they are.
 
+use std::collections::hash_map::Entry;
+
 use foldhash::HashMap;
 use rand::RngExt;
 use serde::{Deserialize, Serialize};
@@ -29,6 +31,19 @@ pub struct Tally {
     occurrences: HashMap<u64, u32>,
 }
 
+impl Tally {
+    /// The value's occurrences, this one included.
+    #[inline]
+    fn count(&mut self, value: f64) -> f64 {
+        let has_room = self.occurrences.len() < MAX_VALUES;
+        match self.occurrences.entry((value + 0.0).to_bits()) {
+            Entry::Occupied(mut known) => f64::from(known.insert(known.get().saturating_add(1))) + 1.0,
+            Entry::Vacant(new) if has_room => f64::from(*new.insert(1)),
+            Entry::Vacant(_) => 1.0,
+        }
+    }
+}
+
 impl PerSeries for Priority {
     type Memory = Tally;
 
@@ -41,22 +56,14 @@ impl PerSeries for Priority {
             if self.window.ends_before(&mut tally.urn.progress, time) {
                 self.flush(tally, out);
             }
-            let (urn, bits) = (&mut tally.urn, (value + 0.0).to_bits());
-            let count = if tally.occurrences.len() < MAX_VALUES {
-                Some(tally.occurrences.entry(bits).or_default())
-            } else {
-                tally.occurrences.get_mut(&bits)
-            };
-            let count = count.map_or(1.0, |count| {
-                *count = count.saturating_add(1);
-                f64::from(*count)
-            });
+            let (count, urn) = (tally.count(value), &mut tally.urn);
             urn.progress.seen += 1;
-            // The highest u^(1/w) is the lowest −ln(u)/w, and the bits of a positive number sort as it
-            // does. Since −ln(u) is at least 1−u, most readings lose before the logarithm is taken.
+            // The ticket is 1 − u^(1/w), as the bits of a positive number sort as it does. That is at
+            // least (1 − u)/w, so most readings lose before the root is taken.
             let shortfall: f64 = urn.random.random();
-            if (shortfall / count).to_bits() <= urn.candidates.bar() {
-                let ticket = (-(1.0 - shortfall).ln() / count + 0.0).to_bits();
+            if shortfall <= count * f64::from_bits(urn.candidates.bar().min(1f64.to_bits())) {
+                let ticket = if count == 1.0 { shortfall } else { 1.0 - (1.0 - shortfall).powf(1.0 / count) }
+                    .to_bits();
                 urn.candidates.offer(self.size.get(), ticket, || run.get(index));
             }
             if self.window.is_full(&urn.progress) {

@@ -43,11 +43,20 @@ impl Draw for Stratified {
     }
 
     #[inline]
-    fn offer(&self, pool: &mut Strata, group: u64, ticket: u64, entry: impl FnOnce() -> Entry) {
+    fn offer(
+        &self,
+        pool: &mut Strata,
+        group: u64,
+        tickets: impl ExactSizeIterator<Item = u64>,
+        entry: impl Fn(usize) -> Entry,
+    ) {
         let (seen, candidates) = pool.strata.entry(group).or_default();
-        *seen += 1;
+        *seen += tickets.len() as u64;
         pool.candidates -= candidates.len();
-        candidates.offer(self.size.get(), ticket, entry);
+        candidates.reserve(tickets.len().min(self.size.get()));
+        tickets
+            .enumerate()
+            .for_each(|(place, ticket)| candidates.offer(self.size.get(), ticket, || entry(place)));
         pool.candidates += candidates.len();
     }
 

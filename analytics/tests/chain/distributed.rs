@@ -76,8 +76,8 @@ fn the_sample_is_uniform_if_the_coordinator_waits_for_every_offer() {
 
 #[test]
 fn messages_grow_with_the_logarithm_of_the_items() {
-    for items in [10_000, 1_000_000] {
-        let bound = 2 * (SITES + 100) * (items as usize).ilog2() as usize;
+    for items in [10_000_usize, 1_000_000] {
+        let bound = 2 * (SITES + 100) * items.ilog2() as usize;
         assert!(sample(1, items, 100, true).1 < bound);
     }
 }

@@ -86,7 +86,10 @@ impl Kalman {
             Some(block) if self.noise == Source::Recommended => {
                 Noise { q: self.q, r: noise::by_wavelet(block) }
             }
-            _ => noise::by_likelihood(&estimate.block),
+            _ => estimate.noise.map_or_else(
+                || noise::by_likelihood(&estimate.block),
+                |before| noise::by_likelihood_since(&estimate.block, before),
+            ),
         };
         if estimate.noise.replace(noise).is_none() {
             estimate.variance = noise.r;

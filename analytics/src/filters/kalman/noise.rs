@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 pub const WAVELET_BLOCK: usize = 128;
 /// Keeps a gain defined on readings that never change.
-const LEAST: f64 = 1e-300;
+const LEAST: f64 = 1e-200;
 /// Ratios tried side by side, which the processor does in step.
 const LANES: usize = 8;
 
@@ -35,16 +35,25 @@ pub fn by_wavelet(block: &[f64; WAVELET_BLOCK]) -> f64 {
 
 /// The likeliest Q and R. It searches ln(Q/R) from −14 to 14 on a grid, and then around the best point.
 pub fn by_likelihood(readings: &[f64]) -> Noise {
-    let (mut centre, mut step, mut best) = (0.0, 4.0, (0.0, 0.0));
     // A short block cannot tell finer steps apart.
-    for _ in 0..if readings.len() < 1000 { 2 } else { 4 } {
-        let logs: [f64; LANES] =
-            std::array::from_fn(|lane| (centre + step * (lane as f64 - 3.5)).clamp(-14.0, 14.0));
-        let fits = fit(readings, logs.map(f64::exp));
-        let lane = (0..LANES).min_by(|&a, &b| fits[a].0.total_cmp(&fits[b].0)).unwrap_or(0);
-        (centre, step, best) = (logs[lane], step / 4.0, (logs[lane].exp(), fits[lane].1));
+    let steps: &[f64] = if readings.len() < 1000 { &[4.0, 1.0] } else { &[4.0, 1.0, 0.25, 0.0625] };
+    steps.iter().fold(Noise { q: 1.0, r: 1.0 }, |near, &step| best_near(readings, near, step).0)
+}
+
+/// The same in half the time, as long as the noise is still much as it was `before`.
+pub fn by_likelihood_since(readings: &[f64], before: Noise) -> Noise {
+    match best_near(readings, before, 1.0) {
+        (noise, lane) if (1..LANES - 1).contains(&lane) => noise,
+        _ => by_likelihood(readings),
     }
-    Noise { q: best.0 * best.1, r: best.1 }
+}
+
+fn best_near(readings: &[f64], near: Noise, step: f64) -> (Noise, usize) {
+    let centre = (near.q / near.r).ln();
+    let ratios = std::array::from_fn(|lane| (centre + step * (lane as f64 - 3.5)).clamp(-14.0, 14.0).exp());
+    let fits = fit(readings, ratios);
+    let lane = (0..LANES).min_by(|&a, &b| fits[a].0.total_cmp(&fits[b].0)).unwrap_or(0);
+    (Noise { q: ratios[lane] * fits[lane].1, r: fits[lane].1 }, lane)
 }
 
 /// Filters with R = 1 and each Q, and gives the cost to minimise and the R that goes with it.

@@ -35,11 +35,13 @@ impl Draw for Bernoulli {
         &self,
         (site, coordinator): &mut Self::Pool,
         _: u64,
-        ticket: u64,
-        entry: impl FnOnce() -> Entry,
+        tickets: impl ExactSizeIterator<Item = u64>,
+        entry: impl Fn(usize) -> Entry,
     ) {
-        if let Some(round) = site.see(ticket, entry).and_then(|offer| coordinator.take(offer)) {
-            site.hear(round);
+        for (place, ticket) in tickets.enumerate() {
+            if let Some(round) = site.see(ticket, || entry(place)).and_then(|offer| coordinator.take(offer)) {
+                site.hear(round);
+            }
         }
     }
 
