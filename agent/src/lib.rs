@@ -25,6 +25,7 @@ use wattmesh_node::metrics::Metrics;
 use wattmesh_node::mqtt::Broker;
 use wattmesh_node::outbox::Outbox;
 
+pub use self::batcher::Batcher;
 use self::collector::{Collector, Reload};
 pub use self::config::Config;
 use self::recorder::Recorder;

@@ -99,6 +99,15 @@ impl Desk {
         self.firing.values().map(|open| &open.alert).find(|alert| alert.id == id)
     }
 
+    /// Resolves alerts that no detector will come back to, each as of its last revision.
+    pub fn abandon(&mut self, is_over: impl Fn(&Alert) -> bool, news: &mut News) {
+        let firing = self.firing.values().map(|open| &open.alert);
+        for alert in firing.filter(|alert| is_over(alert)).cloned().collect::<Vec<_>>() {
+            let end = alert.revised;
+            self.take(alert.resolved(end), news);
+        }
+    }
+
     pub fn firing(&self) -> usize {
         self.firing.len()
     }

@@ -17,6 +17,7 @@ mod lookout;
 mod names;
 mod presence;
 mod record;
+mod replays;
 mod roster;
 mod silence;
 mod state;
@@ -129,10 +130,11 @@ impl Daemon for Aggregator {
 
         let offload = config.segmentation_offload;
         let listener = Listener::bind(config.listen, &identity, Hop::GatewayToAggregator, offload, &metrics)?;
-        let door = Door::new(deliveries, presence, &metrics);
+        let door = Door::new(deliveries.clone(), presence, &metrics);
         let backend = api::Backend {
             name: identity.name,
             writer: writer.clone(),
+            deliveries,
             indexer: indexer.clone(),
             logs,
             broker: broker.map(|broker| broker.is_connected()),

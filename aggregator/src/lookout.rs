@@ -59,6 +59,11 @@ impl Lookout {
         self.agents.insert(name.clone(), self.clock);
     }
 
+    /// Whether a replay, which is heard like an agent, has been overdue for too long.
+    pub fn has_lapsed(&self, replay: &str, pulse: Millis) -> bool {
+        self.clock >= self.agents.get(replay).copied().unwrap_or_default() + 2 * pulse + self.grace
+    }
+
     pub fn hear_gateway(&mut self, name: Arc<str>) {
         let now = self.clock;
         let ongoing = self.gateways.get(&name).filter(|contact| now - contact.last <= GATEWAY_GAP);

@@ -1,13 +1,15 @@
 //! Which agent each meter name belongs to.
 //!
 //! The first agent to report a name keeps it. Any other's readings go under `name@agent`, so no
-//! agent can write into another's meter.
+//! agent can write into another's meter. Names under `replay/` are no agent's.
 
 use std::sync::Arc;
 
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use wattmesh_protocol::Series;
+
+use crate::replays;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Claim {
@@ -25,11 +27,13 @@ pub struct Names {
 impl Names {
     /// The name that the agent's meter is stored under, and the claim to record if it is new.
     pub fn resolve(&mut self, agent: &Arc<str>, reported: &Arc<str>) -> (Arc<str>, Option<Claim>) {
-        let mut stored = reported.clone();
+        let is_reserved = reported.starts_with(replays::PREFIX);
+        let base = if is_reserved { format!("_{reported}").into() } else { reported.clone() };
+        let mut stored = if is_reserved { qualified(&base, agent, 1) } else { base.clone() };
         for attempt in 1.. {
             match self.claims.get(&stored) {
                 Some(claim) if claim.agent == *agent && claim.reported == *reported => return (stored, None),
-                Some(_) => stored = qualified(reported, agent, attempt),
+                Some(_) => stored = qualified(&base, agent, attempt),
                 None => break,
             }
         }
@@ -67,6 +71,11 @@ mod tests {
             [("a", "flat"), ("a", "flat@b"), ("b", "flat"), ("c", "flat"), ("b", "flat"), ("a", "flat")];
         let stored = reports.map(|(agent, meter)| names.resolve(&agent.into(), &meter.into()).0.to_string());
         assert_eq!(stored, ["flat", "flat@b", "flat@b.2", "flat@c", "flat@b.2", "flat"]);
+    }
+
+    #[test]
+    fn no_agent_writes_among_the_replays() {
+        assert_eq!(&*Names::default().resolve(&"a".into(), &"replay/x/flat".into()).0, "_replay/x/flat@a");
     }
 
     #[test]

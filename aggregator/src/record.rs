@@ -27,6 +27,8 @@ pub enum Event {
     Sighted(Sighting),
     /// The control log has an order for this place.
     Ordered,
+    /// Nothing more will come of this replay, so its alerts resolve.
+    ReplayEnded(Arc<str>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use wattmesh_analytics::Report;
 use wattmesh_monitor::Monitor;
 use wattmesh_protocol::delivery::{Admission, Ledger, Parcel};
-use wattmesh_protocol::{Alert, AlertId, Columns, Findings, Millis, Run, Scope, Series};
+use wattmesh_protocol::{Alert, AlertId, Catalog, Columns, Findings, Millis, Run, Scope, Series};
 
 use crate::adopted::Adopted;
 use crate::clashes::Clashes;
@@ -15,6 +15,7 @@ use crate::control::Order;
 use crate::desk::{Desk, News};
 use crate::names::Names;
 use crate::record::{Event, Record};
+use crate::replays::{self, Origin, Replays};
 use crate::roster::Roster;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -23,6 +24,7 @@ pub struct State {
     pub monitor: Monitor,
     pub roster: Roster,
     pub desk: Desk,
+    pub replays: Replays,
     clashes: Clashes,
     /// Empty at a checkpoint.
     #[serde(skip)]
@@ -61,12 +63,17 @@ impl State {
         if self.delivery.agent.as_ref().is_some_and(|agent| *agent != record.agent) {
             self.conclude(&mut news);
         }
-        let State { agents, monitor, desk, clashes, delivery, .. } = self;
+        let State { agents, monitor, desk, replays, clashes, delivery, .. } = self;
+        let monitor = replays.monitor(&record.agent, monitor);
         delivery.agent = Some(record.agent.clone());
         let agent = agents.entry(record.agent.clone()).or_default();
         agent.ledger.record(batch.key, batch.id);
         agent.readings += u64::from(batch.readings);
         agent.last_batch = record.received;
+        if Origin::of(&record.agent) == Origin::Backfill {
+            gather_history(series, columns, record.received, &mut monitor.catalog, &mut delivery.columns);
+            return news;
+        }
 
         for (mut series, run) in series.into_iter().zip(columns.runs()) {
             let (reported, is_thinned) = (series.meter.clone(), series.thinned);
@@ -105,6 +112,11 @@ impl State {
                 let alert = self.roster.apply(sighting, &self.monitor);
                 alert.into_iter().for_each(|alert| self.desk.take(alert, &mut news));
             }
+            Event::ReplayEnded(replay) => {
+                self.replays.end(&replay);
+                self.agents.get_mut(&replay).into_iter().for_each(|agent| agent.adopted = Adopted::default());
+                self.desk.abandon(|alert| replays::is_of(&replay, alert.scope.name()), &mut news);
+            }
             Event::Ordered => order.into_iter().for_each(|order| self.obey(order, &mut news)),
         }
         news
@@ -114,9 +126,13 @@ impl State {
         let Delivery { agent, columns, findings } = &mut self.delivery;
         let Some(agent) = agent.take() else { return };
         news.published.outliers.append(&mut findings.outliers);
-        self.monitor.inspect(&agent, columns, std::mem::take(&mut findings.alerts));
+        let monitor = self.replays.monitor(&agent, &mut self.monitor);
+        match Origin::of(&agent) {
+            Origin::Backfill => monitor.train(columns),
+            _ => monitor.inspect(&agent, columns, std::mem::take(&mut findings.alerts)),
+        }
         columns.clear();
-        announce(self.monitor.conclude(), &mut self.desk, news);
+        announce(monitor.conclude(), &mut self.desk, news);
     }
 
     fn obey(&mut self, order: Order, news: &mut News) {
@@ -144,6 +160,22 @@ impl State {
             None => self.monitor.conclude(),
         };
         announce(report, &mut self.desk, news);
+    }
+}
+
+/// A known series stays as its agent describes it, and a date in the future would make all its readings late.
+fn gather_history(
+    series: Vec<Series>,
+    columns: &Columns,
+    now: Millis,
+    catalog: &mut Catalog,
+    out: &mut Columns,
+) {
+    for (series, run) in series.into_iter().zip(columns.runs()) {
+        if let Some(id) = catalog.find(&series).or_else(|| catalog.intern(series).ok()) {
+            run.readings().filter(|reading| reading.time <= now).for_each(|reading| out.add(reading));
+            out.end_run(id);
+        }
     }
 }
 

@@ -19,6 +19,7 @@ use crate::desk::News;
 use crate::journal::Journal;
 use crate::names::Names;
 use crate::record::{Event, Item, LOG_VERSION, Record, Summary};
+use crate::replays::Origin;
 use crate::state::State;
 
 const CHECKPOINT_VERSION: u8 = 1;
@@ -144,7 +145,9 @@ impl Store {
             return Ok(Receipt { id, verdict: Verdict::Retry });
         }
         // A duplicate is opened too: it may be one that was refused before.
-        let verdict = match parcel.batch.open(agent, &mut self.columns) {
+        let opened = (parcel.batch.open(agent, &mut self.columns))
+            .and_then(|series| self.state.replays.check(agent, &parcel.batch, &series).map(|()| series));
+        let verdict = match opened {
             Ok(series) if admission == Admission::New => {
                 peek(&series, &self.columns);
                 self.append(agent, parcel.batch, series, now)?;
@@ -175,7 +178,8 @@ impl Store {
             .chain(alerted.map(|alert| alert.scope.name()))
             .chain(batch.findings.outliers.iter().map(|outlier| &outlier.meter));
         let mut renames = BTreeMap::new();
-        for meter in meters {
+        // A replay has names of its own, and a back-fill leaves each to its agent.
+        for meter in meters.filter(|_| Origin::of(agent) == Origin::Agent) {
             let (stored, claim) = self.names.resolve(agent, meter);
             if let Some(claim) = claim {
                 self.control.append(&Decision::Claim(claim), 1)?;
@@ -195,6 +199,10 @@ impl Store {
 
     pub fn end_delivery(&mut self) -> Result<()> {
         if self.state.is_mid_delivery() { self.note(Event::Delivered) } else { Ok(()) }
+    }
+
+    pub fn end_replay(&mut self, replay: Arc<str>) -> Result<()> {
+        self.note(Event::ReplayEnded(replay))
     }
 
     pub fn note(&mut self, event: Event) -> Result<()> {

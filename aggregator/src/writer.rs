@@ -19,11 +19,13 @@ use wattmesh_protocol::delivery::{Parcel, Receipt};
 use wattmesh_protocol::frame::Standing;
 use wattmesh_protocol::{Columns, Millis, Series, timestamp};
 
+use crate::api::replays::PULSE;
 use crate::api::{AgentStatus, Status};
 use crate::control::Order;
 use crate::lookout::Lookout;
 use crate::presence::Presence;
 use crate::record::Event;
+use crate::replays::Origin;
 use crate::roster::{Link, Node, Sighting};
 use crate::store::Store;
 
@@ -88,6 +90,12 @@ impl Writer {
     fn take(&mut self, delivery: &mut Delivery, now: Millis) -> Result<Vec<Receipt>> {
         let Delivery { agent, gateway, standing, attended, parcels, .. } = delivery;
         self.lookout.hear_agent(agent);
+        if Origin::of(agent) != Origin::Agent {
+            // Nobody waits for a recording, and it says nothing of today's weather.
+            let receipts = parcels.drain(..).map(|parcel| self.store.take(agent, parcel, now, |_, _| {}));
+            let receipts = receipts.collect::<Result<_>>()?;
+            return self.store.end_delivery().map(|()| receipts);
+        }
         let link = Link { gateway: gateway.clone(), pulse: standing.pulse() };
         if self.store.state.roster.links.get(agent) != Some(&link) {
             self.store.note(Event::Sighted(Sighting::Linked(agent.clone(), link)))?;
@@ -131,6 +139,10 @@ impl Writer {
         let expired = self.store.state.desk.silences().filter(|silence| silence.end <= timestamp(now));
         for id in expired.map(|silence| silence.id).collect::<Vec<_>>() {
             self.store.order(Order::EndSilence(id))?;
+        }
+        let lapsed = self.store.state.replays.running().filter(|name| self.lookout.has_lapsed(name, PULSE.0));
+        for replay in lapsed.cloned().collect::<Vec<_>>() {
+            self.store.end_replay(replay)?;
         }
         self.presence.heard_gateways().into_iter().for_each(|gateway| self.lookout.hear_gateway(gateway));
         for sighting in self.lookout.look(&self.store.state.roster, now) {

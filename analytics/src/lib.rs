@@ -11,7 +11,9 @@
 mod chain;
 mod cleaning;
 mod correlator;
+mod densify;
 mod detect;
+pub mod fidelity;
 mod filters;
 mod lane;
 mod pipeline;
@@ -25,6 +27,7 @@ pub mod wording;
 pub use chain::{Counts, Supply};
 pub use cleaning::Timeline;
 pub use correlator::Correlator;
+pub use densify::{Densification, Densifier};
 pub use filters::kalman::noise::{Noise, by_likelihood as fit_noise};
 pub use pipeline::Pipeline;
 pub use plan::{Plan, PlanFile, Selection, Stages, Tier};

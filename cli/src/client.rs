@@ -35,7 +35,11 @@ impl Client {
     }
 
     pub fn post<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Result<T> {
-        Ok(serde_json::from_reader(self.call(Method::POST, path.into(), serde_json::to_vec(body)?)?)?)
+        self.post_bytes(path, serde_json::to_vec(body)?)
+    }
+
+    pub fn post_bytes<T: DeserializeOwned>(&self, path: &str, body: Vec<u8>) -> Result<T> {
+        Ok(serde_json::from_reader(self.call(Method::POST, path.into(), body)?)?)
     }
 
     pub fn delete<T: DeserializeOwned>(&self, path: &str) -> Result<T> {

@@ -44,6 +44,14 @@ pub struct Tour {
     layouts: IndexMap<String, Layout>,
 }
 
+/// A file that is being read.
+pub struct Visit<'a> {
+    path: &'a Path,
+    hints: &'a Hints,
+    reader: Box<Reader>,
+    bad_lines: u64,
+}
+
 struct Layout {
     first: PathBuf,
     description: String,
@@ -72,43 +80,68 @@ impl Tour {
         catalog: &mut Catalog,
         mut take: impl FnMut(&mut Catalog, &Rows) -> Result<()>,
     ) -> Result<()> {
-        self.files += 1;
-        let mut reader = match Reader::open(path, hints) {
-            Ok(reader) => reader,
-            Err(cause) => {
-                self.fail(path, cause);
-                return Ok(());
-            }
-        };
-        let (mut rows, earlier_bad_lines) = (Rows::default(), self.bad_lines);
-        let outcome = loop {
-            let before = reader.progress();
-            rows.clear();
-            let more = reader.read(catalog, &mut rows, CHUNK, |bad| {
-                self.bad_lines += 1;
-                self.tell(self.bad_lines <= BAD_LINES_SHOWN, || warn!("{}: {bad}", path.display()));
-            });
+        let (mut visit, mut rows) = (self.open(path, hints), Rows::default());
+        while let Some(open) = visit {
+            visit = self.step(open, catalog, &mut rows, CHUNK);
             take(catalog, &rows)?;
-            self.advance(reader.progress() - before);
-            if !matches!(more, Ok(true)) {
-                break more;
-            }
-        };
-        match outcome {
-            Ok(_) => self.describe(path, hints, reader.description()),
-            Err(cause) => self.fail(path, cause),
-        }
-        if let count @ 1.. = self.bad_lines - earlier_bad_lines {
-            self.files_with_bad_lines += 1;
-            self.tell(self.files_with_bad_lines <= FILES_SHOWN, || {
-                warn!("{}: {} left out", path.display(), counted(count, "bad line"));
-            });
         }
         Ok(())
     }
 
+    pub fn open<'a>(&mut self, path: &'a Path, hints: &'a Hints) -> Option<Visit<'a>> {
+        self.files += 1;
+        let reader = Reader::open(path, hints).map_err(|cause| self.fail(path, cause)).ok()?;
+        Some(Visit { path, hints, reader: Box::new(reader), bad_lines: 0 })
+    }
+
+    /// Replaces `rows` with about `limit` readings, and gives the visit back if there may be more.
+    pub fn step<'a>(
+        &mut self,
+        mut visit: Visit<'a>,
+        catalog: &mut Catalog,
+        rows: &mut Rows,
+        limit: usize,
+    ) -> Option<Visit<'a>> {
+        let (path, before) = (visit.path, visit.reader.progress());
+        rows.clear();
+        let more = visit.reader.read(catalog, rows, limit, |bad| {
+            visit.bad_lines += 1;
+            self.bad_lines += 1;
+            self.tell(self.bad_lines <= BAD_LINES_SHOWN, || warn!("{}: {bad}", path.display()));
+        });
+        self.advance(visit.reader.progress() - before);
+        match more {
+            Ok(true) => return Some(visit),
+            Ok(false) => self.leave(visit),
+            Err(cause) => {
+                self.fail(path, cause);
+                self.count_bad_lines(&visit);
+            }
+        }
+        None
+    }
+
+    /// Ends a visit, perhaps before the file does.
+    pub fn leave(&mut self, visit: Visit<'_>) {
+        self.describe(visit.path, visit.hints, visit.reader.description());
+        self.count_bad_lines(&visit);
+    }
+
+    fn count_bad_lines(&mut self, visit: &Visit<'_>) {
+        if visit.bad_lines > 0 {
+            self.files_with_bad_lines += 1;
+            self.tell(self.files_with_bad_lines <= FILES_SHOWN, || {
+                warn!("{}: {} left out", visit.path.display(), counted(visit.bad_lines, "bad line"));
+            });
+        }
+    }
+
+    pub fn bar(&self) -> ProgressBar {
+        self.bar.clone().unwrap_or_else(ProgressBar::hidden)
+    }
+
     pub fn finish(self) -> Result<()> {
-        drop(self.bar);
+        self.bar().finish_and_clear();
         for Layout { first, description, files } in self.layouts.values().take(FILES_SHOWN) {
             let others = if *files > 1 { format!(" and {} more like it", files - 1) } else { String::new() };
             eprintln!("{}{others}: {description}", first.display());

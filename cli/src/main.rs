@@ -10,6 +10,7 @@ mod orders;
 mod plan;
 mod query;
 mod read;
+mod replay;
 mod settings;
 mod setup;
 mod status;
@@ -59,6 +60,8 @@ enum Command {
     Query(query::Query),
     /// List alerts, oldest first, or acknowledge and silence them
     Alerts(alerts::Alerts),
+    /// Feed recorded readings to a running mesh
+    Replay(replay::Replay),
     /// Resolve the alerts of an agent or a meter that is gone for good, and stop waiting for it
     #[command(subcommand)]
     Retire(orders::Retire),
@@ -78,6 +81,7 @@ fn run(Arguments { config, command }: Arguments) -> Result<()> {
         Command::Status(status) => status.run(&client()?),
         Command::Query(query) => query.run(&client()?),
         Command::Alerts(alerts) => alerts.run(&client()?),
+        Command::Replay(replay) => replay.run(&client()?),
         Command::Retire(retire) => retire.run(&client()?),
         Command::Plan(plan) => plan.run(client),
     }

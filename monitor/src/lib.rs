@@ -6,6 +6,7 @@
 mod attention;
 mod monitor;
 mod outflow;
+mod past;
 mod vigil;
 pub mod weather;
 

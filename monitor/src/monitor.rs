@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use wattmesh_analytics::{Correlator, Pipeline, Plan, Report, Supply, Tier, Vote};
-use wattmesh_protocol::{Alert, Catalog, Columns, HOUR, Millis, Series};
+use wattmesh_protocol::{Alert, AlertKind, Catalog, Columns, HOUR, Millis, Series};
 
 use crate::outflow::Outflow;
+use crate::past::Past;
 use crate::vigil::Vigil;
 use crate::weather::Temperatures;
 
@@ -22,6 +23,7 @@ pub struct Monitor {
     correlator: Correlator,
     vigil: Vigil,
     outflow: Outflow,
+    past: Past,
     /// Those with a temperature.
     hours: BTreeSet<i64>,
     #[serde(skip)]
@@ -45,6 +47,13 @@ pub enum Change {
 }
 
 impl Monitor {
+    /// One with the same plan and weather that knows no series.
+    pub fn sibling(&self) -> Monitor {
+        let mut pipeline = Pipeline::new(self.plan().clone());
+        pipeline.weather = self.pipeline.weather.clone();
+        Monitor { pipeline, is_last: self.is_last, ..Monitor::default() }
+    }
+
     /// The change that has it run this plan at this tier, unless it does already.
     pub fn retune(&self, plan: Plan, tier: Tier) -> Option<Change> {
         let is_last = tier != Tier::Edge;
@@ -125,9 +134,47 @@ impl Monitor {
                 self.correlator.enlist(&series.meter, agent);
                 self.vigil.enlist(agent);
             }
+            self.resume(agent, columns);
             self.vigil.hear(agent, columns.runs().map(|run| run.series));
             self.newest = self.newest.max(columns.times.iter().copied().max());
         }
+    }
+
+    /// Teaches the detectors those readings that are newer than all of their series', and raises no alert.
+    pub fn train(&mut self, history: &Columns) {
+        let Monitor { catalog, pipeline, vigil, past, report, .. } = self;
+        past.unowned.extend((vigil.len()..catalog.len()).map(|_| vigil.reserve()));
+        let mut unseen = Columns::default();
+        for run in history.runs() {
+            let newest = pipeline.newest(run.series);
+            run.readings()
+                .filter(|reading| Some(reading.time) > newest)
+                .for_each(|reading| unseen.add(reading));
+            unseen.end_run(run.series);
+        }
+        past.trained.extend(unseen.runs().map(|run| run.series));
+        let mut found = Report::default();
+        pipeline.inspect(catalog, &mut unseen, &mut found);
+        past.hush(&mut found.findings.alerts, |_| true);
+        report.findings.alerts.append(&mut found.findings.alerts);
+    }
+
+    /// Hands the agent those of its series that history has trained. The gap since is no silence of theirs.
+    fn resume(&mut self, agent: &Arc<str>, columns: &Columns) {
+        let Monitor { catalog, correlator, vigil, past, report, .. } = self;
+        let mut resumed = BTreeSet::new();
+        for id in columns.runs().map(|run| run.series) {
+            if past.unowned.remove(&id) {
+                correlator.enlist(&catalog[id].meter, agent);
+                vigil.assign(id, agent);
+            }
+            if past.trained.remove(&id) {
+                resumed.insert((&catalog[id].meter, &catalog[id].channel));
+            }
+        }
+        past.hush(&mut report.findings.alerts, |alert| {
+            alert.kind == AlertKind::Silent && resumed.contains(&(alert.scope.name(), &alert.channel))
+        });
     }
 
     /// Whether other readings go upstream than came in.
@@ -156,6 +203,7 @@ impl Monitor {
     pub fn conclude(&mut self) -> Report {
         let mut report = std::mem::take(&mut self.report);
         if self.is_last {
+            self.past.hush(&mut report.findings.alerts, |_| false);
             // A replay meets the series in another order, and a meter's first vote counts.
             report.votes.sort_by_key(|&(id, Vote::Present(time) | Vote::Low(time))| (time, id));
             self.correlator.count(report.votes.drain(..), &self.catalog);

@@ -34,8 +34,18 @@ impl Vigil {
 
     /// Gives the catalog's next series to the agent.
     pub fn enlist(&mut self, agent: &Arc<str>) {
-        self.agents.entry(agent.clone()).or_default().series.push(SeriesId(self.heard.len() as u32));
+        let series = self.reserve();
+        self.assign(series, agent);
+    }
+
+    /// Makes room for the catalog's next series, which is nobody's until it is assigned.
+    pub fn reserve(&mut self) -> SeriesId {
         self.heard.push(None);
+        SeriesId(self.heard.len() as u32 - 1)
+    }
+
+    pub fn assign(&mut self, series: SeriesId, agent: &Arc<str>) {
+        self.agents.entry(agent.clone()).or_default().series.push(series);
     }
 
     pub fn hear(&mut self, agent: &str, series: impl Iterator<Item = SeriesId>) {

@@ -3,6 +3,7 @@
 mod body;
 mod orders;
 mod readings;
+pub mod replays;
 mod types;
 
 use std::net::SocketAddr;
@@ -11,7 +12,7 @@ use std::sync::Arc;
 
 use actix::Addr;
 use anyhow::{Context, Result, ensure};
-use axum::extract::{Query, Request, State};
+use axum::extract::{DefaultBodyLimit, Query, Request, State};
 use axum::http::{StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
@@ -20,7 +21,7 @@ use axum::{Json, Router};
 use serde::Deserialize;
 use subtle::ConstantTimeEq;
 use tokio::net::TcpListener;
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
 pub use types::{Ack, AgentStatus, AlertsFilter, NewSilence, ReadingsFilter, Retirement, Status};
 use wattmesh_node::metrics::{Counter, Metrics};
 use wattmesh_protocol::json::AlertJson;
@@ -28,7 +29,7 @@ use wattmesh_protocol::json::AlertJson;
 use crate::index::{Indexer, Refresh};
 pub use crate::silence::Silence;
 use crate::store::Logs;
-use crate::writer::{Describe, Writer};
+use crate::writer::{Delivery, Describe, Writer};
 
 /// The `[api]` table.
 #[derive(Deserialize)]
@@ -59,6 +60,7 @@ pub fn read_token(path: &Path) -> Result<String> {
 pub(crate) struct Backend {
     pub name: Arc<str>,
     pub writer: Addr<Writer>,
+    pub deliveries: mpsc::Sender<Delivery>,
     pub indexer: Addr<Indexer>,
     pub logs: Logs,
     pub broker: Option<watch::Receiver<bool>>,
@@ -66,6 +68,7 @@ pub(crate) struct Backend {
 
 pub(crate) async fn serve(settings: &Settings, backend: Backend, metrics: &Metrics) -> Result<()> {
     let guard = (Arc::from(read_token(&settings.token_file)?), metrics.dropped("requests", "wrong_token"));
+    let frames = DefaultBodyLimit::max(replays::MAX_BODY);
     let routes = Router::new()
         .route("/api/v1/status", get(status))
         .route("/api/v1/readings", get(readings))
@@ -73,6 +76,8 @@ pub(crate) async fn serve(settings: &Settings, backend: Backend, metrics: &Metri
         .route("/api/v1/alerts/{id}/ack", post(orders::acknowledge))
         .route("/api/v1/silences", get(orders::silences).post(orders::silence))
         .route("/api/v1/silences/{id}", delete(orders::end_silence))
+        .route("/api/v1/replays/{name}", post(replays::replay).delete(replays::end).layer(frames))
+        .route("/api/v1/backfill", post(replays::backfill).layer(frames))
         .route("/api/v1/retirements", post(orders::retire))
         .layer(middleware::from_fn_with_state(guard, require_token))
         .with_state(Arc::new(backend));

@@ -4,7 +4,7 @@
 mod analysis;
 mod names;
 mod report;
-mod sources;
+pub mod sources;
 mod summary;
 mod weather;
 

@@ -11,6 +11,7 @@ mod mqtt;
 mod orders;
 mod plans;
 mod real_data;
+mod replay;
 mod routes;
 mod sources;
 mod spool;
