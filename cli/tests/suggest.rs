@@ -1,5 +1,7 @@
 //! `wattmesh plan suggest`.
 
+#![cfg(test)]
+
 use std::fs;
 
 use jiff::Timestamp;

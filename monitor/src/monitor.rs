@@ -191,6 +191,13 @@ impl Monitor {
         self.outflow.take(most, columns);
     }
 
+    /// Ends all windows, as at the end of a recording. Their samples then wait like any others.
+    pub fn flush(&mut self) {
+        let mut flushed = Columns::default();
+        self.pipeline.flush(&mut self.catalog, &mut flushed, &mut self.report);
+        self.outflow.add(&flushed, &self.catalog);
+    }
+
     pub fn has_output(&self) -> bool {
         !self.outflow.is_empty()
     }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use wattmesh_agent::Batcher;
-use wattmesh_analytics::{Densifier, Plan, Stages, Tier};
+use wattmesh_analytics::{Densifier, Plan};
 use wattmesh_monitor::{Change, Monitor};
 use wattmesh_protocol::delivery::{Follows, Parcel};
 use wattmesh_protocol::frame::Frame;
@@ -56,13 +56,8 @@ impl Feeder {
         }
         densifier.finish().try_for_each(|(series, reading)| self.take(series, reading))?;
         self.send()?;
-        if self.batcher.monitor.plan().transforms() {
-            // Samplers give up their open windows when they leave the plan.
-            self.batcher
-                .apply(Change::Plan { plan: Plan::new(Stages::default(), Tier::Edge), is_last: false });
-            self.send()?;
-        }
-        Ok(())
+        self.batcher.monitor.flush();
+        self.send()
     }
 
     fn rename(&mut self, id: SeriesId, catalog: &Catalog) -> Result<SeriesId> {

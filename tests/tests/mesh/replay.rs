@@ -1,15 +1,18 @@
 //! `wattmesh replay` against a running aggregator.
 
+use std::collections::BTreeSet;
 use std::fs;
+use std::io::Write;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use serde_json::Value;
 use wattmesh_tests::{
-    Broker, Mesh, Process, Reading, Signal, assert_same, fails, faulty_flats, readings, until, until_equal,
+    Broker, Mesh, Node, Process, Reading, Signal, assert_same, fails, faulty_flats, readings, until,
+    until_equal,
 };
 
-use crate::detection::{published, read_to_the_end};
+use crate::detection::{assert_same_alerts, published, read_to_the_end};
 
 /// A steady meter's readings at these minutes of 2024.
 fn table(meter: &str, minutes: impl Iterator<Item = i64>, kw: impl Fn(i64) -> f64) -> String {
@@ -56,7 +59,7 @@ fn a_replay_is_stored_once_beside_the_live_meters_and_alerts_as_an_agent_does() 
             let flat = alert["meter"].as_str()?.strip_prefix(prefix)?;
             Some(format!("{flat} {} {}", alert["kind"], alert["start"]))
         };
-        first.filter_map(told).collect::<std::collections::BTreeSet<_>>()
+        first.filter_map(told).collect::<BTreeSet<_>>()
     };
     assert!(raised("flat-").len() >= 6);
     assert_eq!(raised("replay/trial/flat-"), raised("flat-"));
@@ -129,7 +132,7 @@ fn an_interrupted_replay_says_exactly_what_was_stored() {
 fn a_replay_outlasts_restarts_of_the_aggregator() {
     let mut mesh = aggregator_with(Mesh::init(), &table("flat", 0..4000, steady));
     let mut replay = Process::spawn(&mut mesh.cli(&["replay", "old.csv", "--name=a", "--rate=1500"]));
-    for end in [wattmesh_tests::Node::kill, wattmesh_tests::Node::stop] {
+    for end in [Node::kill, Node::stop] {
         let before = mesh.stored();
         until("more readings", || mesh.stored() > before || before == 4000);
         end(&mut mesh.aggregator);
@@ -151,21 +154,18 @@ fn a_backfill_beside_a_live_agent_is_only_stored() {
     until_equal("the first weeks", early.len(), || mesh.stored());
     mesh.run(&["replay", "--backfill", "old.csv"]);
     let mut file = fs::File::options().append(true).open(mesh.path("meters.csv")).unwrap();
-    std::io::Write::write_all(&mut file, late.concat().as_bytes()).unwrap();
+    file.write_all(late.concat().as_bytes()).unwrap();
     until_equal("the rest", lines.len() - 1, || mesh.stored());
 
     assert_eq!(mesh.query(&["--meter=flat-0"]).len(), 50 * 96);
-    crate::detection::assert_same_alerts(
-        mesh.json_lines(&["alerts"]),
-        mesh.json_lines(&["detect", "meters.csv"]),
-    );
+    assert_same_alerts(mesh.json_lines(&["alerts"]), mesh.json_lines(&["detect", "meters.csv"]));
 }
 
 #[test]
 fn a_backfill_pages_nobody_and_trains_the_model_for_an_agent_that_comes_later() {
     let lines = faulty_flats();
     let place = |day: &str| lines.iter().position(|line| line.contains(day)).unwrap();
-    // Four faults are history. After half a day's gap the agent has one week, with the last two.
+    // Four faults are history. After a gap of hours the agent has ten days, with the last two.
     let mut mesh = aggregator_with(Mesh::init(), &lines[..place("02-09T12")].concat());
     mesh.run(&["replay", "--backfill", "old.csv"]);
     let (history, live) = (mesh.stored(), &lines[place("02-09T20")..]);
@@ -175,7 +175,7 @@ fn a_backfill_pages_nobody_and_trains_the_model_for_an_agent_that_comes_later() 
     until_equal("the live readings", history + live.len(), || mesh.stored());
 
     let alerts = mesh.json_lines(&["alerts"]);
-    let meters: std::collections::BTreeSet<_> = alerts.iter().map(|alert| alert["meter"].as_str()).collect();
+    let meters: BTreeSet<_> = alerts.iter().map(|alert| alert["meter"].as_str()).collect();
     assert!(meters.into_iter().eq([Some("flat-4"), Some("flat-5")]), "{alerts:#?}");
     assert_eq!(mesh.alerts("under_reading", &[]).len(), 1, "{alerts:#?}");
     assert_eq!(mesh.query(&["--meter=flat-0"]).len(), 50 * 96 - 32);
