@@ -1,5 +1,4 @@
 //! `wattmesh plan suggest`.
-
 #![cfg(test)]
 
 use std::fs;
