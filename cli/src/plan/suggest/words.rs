@@ -78,5 +78,10 @@ pub fn plan(
     }
     let safe = Sampler::safe(rate);
     let best = outcome.ranking.first().map_or(&safe, |entry| &entry.sampler);
-    writeln!(out, "\n# {}\n{}", best.about, best.stage())
+    writeln!(out, "\n# {}\n{}", best.about, best.stage())?;
+    writeln!(
+        out,
+        "\n# Where `wattmesh plan create` has an aggregator write the result. Nothing else acts on it."
+    )?;
+    writeln!(out, "[[destination]]\nkind = \"file\"\npath = \"suggested.csv\"")
 }
