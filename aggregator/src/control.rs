@@ -10,6 +10,7 @@ use wattmesh_node::metrics::Metrics;
 use wattmesh_protocol::{Acknowledgement, AlertId, Millis};
 
 use crate::names::Claim;
+use crate::plans;
 use crate::silence::Silence;
 
 const VERSION: u8 = 1;
@@ -20,6 +21,7 @@ pub enum Decision {
     Claim(Claim),
     /// It takes effect at this offset of the main log, if that has an [`Ordered`](crate::record::Event::Ordered) there.
     Order(u64, Order),
+    Plan(plans::Change),
 }
 
 /// What an operator has asked for.

@@ -10,11 +10,13 @@ mod clashes;
 mod control;
 mod damage;
 mod desk;
+mod destinations;
 mod index;
 mod ingress;
 mod journal;
 mod lookout;
 mod names;
+mod plans;
 mod presence;
 mod record;
 mod replays;
@@ -44,6 +46,7 @@ use wattmesh_node::outbox::Outbox;
 use self::index::Indexer;
 use self::ingress::{Door, Ingress};
 use self::lookout::{Liveness, Lookout};
+use self::plans::Plans;
 use self::presence::Presence;
 use self::record::Event;
 use self::store::Store;
@@ -69,6 +72,8 @@ pub struct Config {
     #[serde(default)]
     weather: weather::Settings,
     mqtt: Option<Mqtt>,
+    #[serde(default)]
+    plans: plans::Settings,
 }
 
 impl Config {
@@ -81,6 +86,7 @@ pub struct Aggregator {
     listener: Listener,
     writer: Addr<Writer>,
     indexer: Addr<Indexer>,
+    plans: Plans,
     _lock: File,
 }
 
@@ -124,6 +130,7 @@ impl Daemon for Aggregator {
         let indexer = Indexer::open(&config.state_dir.join("index"), store.logs())?;
         let indexer = Indexer::start_in_arbiter(&Arbiter::new().handle(), |_| indexer);
         let logs = store.logs();
+        let plans = Plans::start(config.plans, &config.state_dir, config.mqtt.clone(), &mut store, &metrics)?;
         let thermometer = Thermometer::start(config.weather, config.mqtt.as_ref(), &metrics)?;
         let (lookout, presence) = (Lookout::new(config.liveness), Presence::default());
         let (writer, deliveries) = Writer::spawn(store, thermometer, lookout, presence.clone())?;
@@ -137,12 +144,13 @@ impl Daemon for Aggregator {
             deliveries,
             indexer: indexer.clone(),
             logs,
+            plans: plans.clone(),
             broker: broker.map(|broker| broker.is_connected()),
         };
         api::serve(&config.api, backend, &metrics).await?;
         metrics.serve(config.metrics).await?;
         actix::spawn(listener.clone().serve(move |gateway| Ingress::serve(gateway, door.clone())));
-        Ok(Aggregator { listener, writer, indexer, _lock: lock })
+        Ok(Aggregator { listener, writer, indexer, plans, _lock: lock })
     }
 
     async fn ping(&self) -> Result<()> {
@@ -152,6 +160,7 @@ impl Daemon for Aggregator {
     async fn stop(self) -> Result<()> {
         self.listener.close().await;
         self.writer.send(Stop).await??;
+        self.plans.stop();
         self.indexer.send(Stop).await?
     }
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use log::warn;
+use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use wattmesh_node::disk::{Cursor, Log, Reader, snapshot};
 use wattmesh_node::metrics::{Counter, Metrics};
@@ -18,6 +19,7 @@ use crate::damage::{Damage, Stretches};
 use crate::desk::News;
 use crate::journal::Journal;
 use crate::names::Names;
+use crate::plans;
 use crate::record::{Event, Item, LOG_VERSION, Record, Summary};
 use crate::replays::Origin;
 use crate::state::State;
@@ -37,6 +39,8 @@ pub struct Store {
     checkpoint_due: u64,
     pub state: State,
     pub names: Names,
+    /// What the control log had at the start, until the plans take it.
+    pub plan_changes: Vec<plans::Change>,
     damage: Damage,
     /// News that waits for its record, which ends at the cursor, to be durable.
     unannounced: Vec<(Cursor, News)>,
@@ -49,10 +53,16 @@ pub struct Store {
 }
 
 /// How far the logs may be read.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Ends {
     pub readings: Cursor,
     pub alerts: Cursor,
+}
+
+impl Ends {
+    pub fn earliest(self, other: Ends) -> Ends {
+        Ends { readings: self.readings.min(other.readings), alerts: self.alerts.min(other.alerts) }
+    }
 }
 
 /// Read access for other threads.
@@ -69,11 +79,12 @@ impl Store {
         let checkpoint_file = folder.join("checkpoint");
         let (applied, state, damage): (Cursor, State, Stretches) =
             snapshot::load(&checkpoint_file, CHECKPOINT_VERSION)?.unwrap_or_default();
-        let (mut names, mut orders) = (Names::default(), BTreeMap::new());
+        let (mut names, mut orders, mut plan_changes) = (Names::default(), BTreeMap::new(), Vec::new());
         let control = control::open(&folder.join("control"), metrics, |decision| match decision {
             Decision::Claim(claim) => names.restore(claim),
             Decision::Order(place, order) if place >= applied.offset => _ = orders.insert(place, order),
             Decision::Order(..) => {}
+            Decision::Plan(change) => plan_changes.push(change),
         })?;
         let mut store = Store {
             log: Log::open(&folder.join("log"), LOG_VERSION, SEGMENT_BYTES, applied)?,
@@ -84,6 +95,7 @@ impl Store {
             checkpoint_due: applied.offset + SEGMENT_BYTES,
             state,
             names,
+            plan_changes,
             damage: Damage::new(damage, metrics.dropped("readings", "damaged")),
             unannounced: Vec::new(),
             columns: Columns::default(),
@@ -213,6 +225,16 @@ impl Store {
         self.control.append(&Decision::Order(self.log.end().offset, order.clone()), 1)?;
         self.control.sync()?;
         self.log_and_apply(Event::Ordered, Some(order))
+    }
+
+    pub fn record_plan_change(&mut self, change: plans::Change) -> Result<()> {
+        self.control.append(&Decision::Plan(change), 1)?;
+        self.control.sync()
+    }
+
+    /// As of the last commit.
+    pub fn ends(&self) -> Ends {
+        *self.ends.borrow()
     }
 
     fn log_and_apply(&mut self, event: Event, order: Option<Order>) -> Result<()> {

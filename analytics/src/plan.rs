@@ -273,6 +273,11 @@ impl Plan {
         self.source().is_some() || self.stages.iter().any(|stage| stage.kind.role() == Role::Transforms)
     }
 
+    /// Whether it decides for itself which readings are outliers.
+    pub fn flags_outliers(&self) -> bool {
+        self.stages.iter().any(|stage| matches!(stage.kind, Kind::Sigma(_) | Kind::ThreeDay(_)))
+    }
+
     /// Whether it can raise alerts.
     pub fn detects(&self) -> bool {
         self.stages.iter().any(|stage| matches!(stage.kind.role(), Role::Guards | Role::Detects))

@@ -52,7 +52,7 @@ pub enum Order {
 pub struct Who {
     /// The name to record
     #[arg(long, value_name = "NAME", env = "USER", default_value = "operator")]
-    by: String,
+    pub by: String,
 }
 
 fn kind(text: &str) -> Result<AlertKind, ValueError> {

@@ -16,10 +16,14 @@ use toml::de::{DeTable, DeValue, Deserializer};
 const LISTS_OF_KINDS: [(&str, &[&str]); 3] =
     [("stage", &["meter", "channel"]), ("source", &[]), ("destination", &["name"])];
 
-pub fn load<T: DeserializeOwned>(path: &Path) -> Result<T> {
+/// The file's text, whichever byte order mark an editor gave it.
+pub fn read(path: &Path) -> Result<String> {
     let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
-    let absolute = std::path::absolute(path)?;
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.into())
+}
+
+pub fn load<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    let (text, absolute) = (read(path)?, std::path::absolute(path)?);
     parse(&text, absolute.parent().unwrap_or(&absolute))
         .map_err(|error| anyhow!("{}: {error}", path.display()))
 }

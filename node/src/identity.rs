@@ -85,11 +85,11 @@ impl IdentityFiles {
     deprecated,
     reason = "the post-quantum provider would cost the agent megabytes, and each handshake kilobytes"
 )]
-pub(crate) fn crypto() -> Arc<CryptoProvider> {
+pub fn crypto() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 
-pub(crate) fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
+pub fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
     let certificates: Vec<_> = CertificateDer::pem_file_iter(path)
         .and_then(Iterator::collect)
         .with_context(|| format!("cannot read a certificate from {}", path.display()))?;

@@ -2,6 +2,7 @@
 
 mod body;
 mod orders;
+mod plans;
 mod readings;
 pub mod replays;
 mod types;
@@ -27,6 +28,9 @@ use wattmesh_node::metrics::{Counter, Metrics};
 use wattmesh_protocol::json::AlertJson;
 
 use crate::index::{Indexer, Refresh};
+use crate::plans::Plans;
+pub use crate::plans::types::{DestinationStatus, NewPlan, PlanChange, PlanStatus, PlanText};
+pub use crate::plans::{Spec as PlanSpec, check_name as check_plan_name};
 pub use crate::silence::Silence;
 use crate::store::Logs;
 use crate::writer::{Delivery, Describe, Writer};
@@ -63,6 +67,7 @@ pub(crate) struct Backend {
     pub deliveries: mpsc::Sender<Delivery>,
     pub indexer: Addr<Indexer>,
     pub logs: Logs,
+    pub plans: Plans,
     pub broker: Option<watch::Receiver<bool>>,
 }
 
@@ -79,6 +84,7 @@ pub(crate) async fn serve(settings: &Settings, backend: Backend, metrics: &Metri
         .route("/api/v1/replays/{name}", post(replays::replay).delete(replays::end).layer(frames))
         .route("/api/v1/backfill", post(replays::backfill).layer(frames))
         .route("/api/v1/retirements", post(orders::retire))
+        .merge(plans::routes())
         .layer(middleware::from_fn_with_state(guard, require_token))
         .with_state(Arc::new(backend));
     let listen = settings.listen;

@@ -20,7 +20,7 @@ const MAX_TEXT: usize = 1000;
 /// Each revision of each alert is compared with all of them.
 const MAX_SILENCES: usize = 1000;
 
-type Answer<T> = Result<Json<T>, Failure>;
+pub(super) type Answer<T> = Result<Json<T>, Failure>;
 
 impl Backend {
     /// `act` gives `None` to refuse, and the client then gets `refusal`.
@@ -33,7 +33,7 @@ impl Backend {
     }
 }
 
-fn check_text(text: &str) -> Result<(), Failure> {
+pub(super) fn check_text(text: &str) -> Result<(), Failure> {
     if text.is_empty() || text.len() > MAX_TEXT || text.contains(char::is_control) {
         let cause = anyhow!("a name, a pattern or a comment is one line of 1 to {MAX_TEXT} bytes");
         return Err(Failure(StatusCode::BAD_REQUEST, cause));

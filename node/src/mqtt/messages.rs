@@ -44,7 +44,12 @@ fn json(value: &impl serde::Serialize) -> String {
 }
 
 fn topic(levels: &[&str]) -> String {
-    let mut topic = String::from("wattmesh");
+    topic_under("wattmesh", levels)
+}
+
+/// Each name is encoded so that it stays one level.
+pub fn topic_under(prefix: &str, levels: &[&str]) -> String {
+    let mut topic = String::from(prefix);
     for level in levels {
         topic.push('/');
         for c in level.chars() {

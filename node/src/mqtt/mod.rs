@@ -5,6 +5,7 @@ mod publisher;
 mod settings;
 mod subscription;
 
+pub use messages::topic_under;
 pub use publisher::Broker;
 pub use settings::{BrokerUrl, Mqtt};
 pub use subscription::Subscription;

@@ -41,7 +41,14 @@ impl Mqtt {
         self.options("check").map(drop)
     }
 
-    pub(super) fn options(&self, client_id: &str) -> Result<MqttOptions> {
+    /// The files that it reads.
+    pub fn files(&mut self) -> impl Iterator<Item = &mut PathBuf> {
+        [&mut self.password_file, &mut self.ca_file, &mut self.cert_file, &mut self.key_file]
+            .into_iter()
+            .flatten()
+    }
+
+    pub fn options(&self, client_id: &str) -> Result<MqttOptions> {
         let mut options = MqttOptions::new(client_id, &self.url.host, self.url.port);
         options.set_keep_alive(Duration::from_secs(30)).set_max_packet_size(1 << 16, 16 << 20);
         match (self.username.as_ref().or(self.url.username.as_ref()), self.password()?) {

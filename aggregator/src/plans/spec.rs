@@ -1,0 +1,193 @@
+//! A plan's file, parsed and checked.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use jiff::Timestamp;
+use serde::Deserialize;
+use wattmesh_analytics::{Plan, PlanFile, Selection, Tier};
+use wattmesh_node::config;
+use wattmesh_protocol::{Instant, Millis, Period};
+
+use crate::destinations::{Destination, Kind};
+
+const MAX_BYTES: usize = 64 << 10;
+const MAX_DESTINATIONS: usize = 8;
+const MAX_NAME: usize = 64;
+
+pub struct Spec {
+    pub name: Option<String>,
+    /// As it was written, with any secrets.
+    pub(crate) text: String,
+    pub(crate) source: Selection,
+    pub(crate) stages: Plan,
+    pub(crate) destinations: Vec<Destination>,
+    pub(crate) delivery: Delivery,
+}
+
+/// The `[delivery]` table.
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Delivery {
+    pub start: Start,
+    /// Whether meters that `wattmesh replay` keeps apart are included.
+    pub replayed: bool,
+    pub shed: Option<Shed>,
+}
+
+/// Where a new destination starts in the stored stream.
+#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
+pub(crate) enum Start {
+    #[default]
+    Now,
+    Beginning,
+    Time(Millis),
+}
+
+impl TryFrom<String> for Start {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        match (text.as_str(), text.parse::<Instant>()) {
+            ("now", _) => Ok(Start::Now),
+            ("beginning", _) => Ok(Start::Beginning),
+            (_, Ok(time)) => Ok(Start::Time(Timestamp::from(time).as_millisecond())),
+            _ => Err("expected \"now\", \"beginning\" or a time such as 2027-01-02T03:00:00Z"),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Shed {
+    /// Readings are sampled once they have been stored for this long.
+    pub behind: Period,
+    pub keep: f64,
+}
+
+/// A plan's name or a destination's. It goes into URLs and tables as it is.
+pub fn check_name(name: &str) -> Result<()> {
+    let is_plain = name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+    ensure!(
+        is_plain && name.len() <= MAX_NAME,
+        "a `name` is 1 to {MAX_NAME} letters, digits, `-`, `_` and `.`, and starts with a letter or a digit"
+    );
+    Ok(())
+}
+
+impl Spec {
+    /// Checks all that can be checked with no aggregator.
+    pub fn parse(text: &str) -> Result<Spec> {
+        ensure!(text.len() <= MAX_BYTES, "a plan is at most {MAX_BYTES} bytes");
+        let file: PlanFile<Destination, Delivery> = config::parse(text, Path::new(""))
+            .map_err(|error| anyhow!(without_values(&error.to_string())))?;
+        let spec = Spec {
+            stages: file.plan(Tier::Stored),
+            name: file.name,
+            text: text.into(),
+            source: file.source,
+            destinations: file.destination,
+            delivery: file.delivery.unwrap_or_default(),
+        };
+        spec.name.as_deref().map_or(Ok(()), check_name)?;
+        let keeps_a_share = spec.delivery.shed.is_none_or(|shed| (1e-6..1.0).contains(&shed.keep));
+        ensure!(keeps_a_share, "[delivery] is wrong: `shed.keep` must be from 0.000001 to below 1");
+        ensure!(
+            spec.destinations.len() <= MAX_DESTINATIONS,
+            "a plan has at most {MAX_DESTINATIONS} destinations"
+        );
+        spec.check_each(|index, kind| {
+            if let Some(name) = &spec.destinations[index].name {
+                check_name(name)?;
+            }
+            for earlier in 0..index {
+                ensure!(spec.label(earlier) != spec.label(index), "an earlier one has the same `name`");
+                ensure!(
+                    !spec.destinations[earlier].kind.shares_a_file_with(kind),
+                    "an earlier one has the same `path`"
+                );
+            }
+            kind.check()
+        })?;
+        Ok(spec)
+    }
+
+    pub fn has_destinations(&self) -> bool {
+        !self.destinations.is_empty()
+    }
+
+    /// Names the destination that fails the check.
+    pub(crate) fn check_each(&self, check: impl Fn(usize, &Kind) -> Result<()>) -> Result<()> {
+        self.destinations.iter().enumerate().try_for_each(|(index, Destination { kind, .. })| {
+            check(index, kind)
+                .with_context(|| format!("destination {} ({}) is wrong", index + 1, kind.name()))
+        })
+    }
+
+    /// A destination's name, or else its number.
+    pub(crate) fn label(&self, index: usize) -> String {
+        self.destinations[index].name.clone().unwrap_or_else(|| (index + 1).to_string())
+    }
+}
+
+/// A TOML error quotes its line and may quote a value. Outside the stages, either may be a secret.
+fn without_values(error: &str) -> String {
+    if error.starts_with("stage ") {
+        return error.into();
+    }
+    let hide = |line: &str| match line.split_once('|').map(|(margin, quoted)| (margin.trim(), quoted)) {
+        Some(("", _)) => None,
+        Some((number, quoted)) if number.parse::<usize>().is_ok() => {
+            let is_key = |key: &&str| key.chars().all(|c| c.is_ascii_alphanumeric() || " ._-".contains(c));
+            let key = quoted.split_once('=').map(|(key, _)| key).filter(is_key)?;
+            Some(format!("{number} |{key}= …"))
+        }
+        _ => match line.rsplit_once(", expected").filter(|_| line.starts_with("invalid type")) {
+            Some((_, expected)) => Some(format!("invalid type, expected{expected}")),
+            None => Some(line.into()),
+        },
+    };
+    error.lines().filter_map(hide).collect::<Vec<_>>().join("\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn refusal(destination: &str) -> String {
+        format!("{:#}", Spec::parse(&format!("[[destination]]\n{destination}")).err().unwrap())
+    }
+
+    #[test]
+    fn a_mistake_is_located_and_its_value_is_not_repeated() {
+        for (lines, cause) in [
+            ("auth.tokn = 'hunter2'", "unknown field `tokn`"),
+            ("auth = 'hunter2'", "auth = …"),
+            ("auth = { token = 'hunter2', colour = 1 }", "destination 1 (webhook) is wrong"),
+            ("auth.token = 'hunter2", "line 4"),
+            ("auth.password = 'hunter2'", "no `username`"),
+        ] {
+            let error = refusal(&format!("kind = 'webhook'\nurl = 'http://localhost'\n{lines}"));
+            assert!(error.contains(cause) && !error.contains("hunter2"), "{error}");
+        }
+    }
+
+    #[test]
+    fn files_stay_in_their_folders_and_readings_off_the_meshs_topics() {
+        for (lines, cause) in [
+            ("kind = 'file'\npath = '/a.csv'", "relative path"),
+            ("kind = 'file'\npath = 'a/../../a.csv'", "relative path"),
+            ("kind = 'file'\npath = 'a'\n[[destination]]\nkind = 'file'\npath = './a'", "the same `path`"),
+            ("kind = 'webhook'\nurl = 'http://localhost'\nauth.token_file = '../token'", "relative path"),
+            ("kind = 'mqtt'\nbroker = { url = 'mqtt://localhost', password_file = '/a' }", "relative path"),
+            ("kind = 'mqtt'\ntopic = 'wattmesh/alerts/a'", "among the mesh's alerts"),
+            ("kind = 'mqtt'\ntopic = 'wattmesh'", "among the mesh's alerts"),
+            ("kind = 'mqtt'\ntopic = 'a/#'", "`topic`"),
+            ("kind = 'influx'\nurl = 'http://localhost'", "either `bucket`"),
+        ] {
+            assert!(refusal(lines).contains(cause), "{}", refusal(lines));
+        }
+    }
+}

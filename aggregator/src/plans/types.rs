@@ -1,0 +1,74 @@
+//! Requests and answers about plans.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+/// Creates a plan, or edits it.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NewPlan {
+    pub name: String,
+    pub text: String,
+    pub by: String,
+    /// An edit is refused if this is no longer the latest revision.
+    pub replaces: Option<u64>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct PlanText {
+    pub revision: u64,
+    pub text: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PlanChange {
+    pub number: u64,
+    pub time: Timestamp,
+    pub plan: String,
+    pub action: String,
+    pub by: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct PlanStatus {
+    pub name: String,
+    pub running: bool,
+    /// The number of the change that gave it its text.
+    pub revision: u64,
+    /// As counted for the destination that is furthest ahead.
+    pub stages: Vec<StageStatus>,
+    pub destinations: Vec<DestinationStatus>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StageStatus {
+    pub kind: String,
+    #[serde(rename = "in")]
+    pub taken: u64,
+    #[serde(rename = "out")]
+    pub passed: u64,
+    pub held: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct DestinationStatus {
+    pub name: String,
+    pub kind: String,
+    pub target: String,
+    /// What is stored and has yet to go through the stages, plus what has and is not delivered.
+    pub backlog: u64,
+    pub delivered: u64,
+    /// By reason.
+    pub dropped: BTreeMap<String, u64>,
+    /// Its last attempt failed, and it will try again.
+    pub failing: bool,
+    pub last_error: Option<LastError>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LastError {
+    pub time: Timestamp,
+    pub cause: String,
+}

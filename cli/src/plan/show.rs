@@ -1,0 +1,113 @@
+//! `wattmesh plan list`, `show` and `log`.
+
+use std::io::{self, IsTerminal, Write};
+use std::time::Duration;
+
+use anyhow::Result;
+use serde::Serialize;
+use wattmesh_aggregator::api::{DestinationStatus, PlanChange, PlanStatus};
+
+use crate::client::Client;
+use crate::status::Format;
+
+const CLEAR_SCREEN: &str = "\x1b[H\x1b[J";
+
+pub fn list(client: &Client, format: Format) -> Result<()> {
+    let plans: Vec<PlanStatus> = serde_json::from_reader(client.get("plans", &())?)?;
+    let row = |plan: &PlanStatus| {
+        let stages: Vec<_> = plan.stages.iter().map(|stage| stage.kind.as_str()).collect();
+        let destinations: Vec<_> = plan.destinations.iter().map(|one| one.kind.as_str()).collect();
+        let backlog = plan.destinations.iter().map(|one| one.backlog).max().unwrap_or(0);
+        [
+            plan.name.clone(),
+            state(plan).into(),
+            stages.join(", "),
+            destinations.join(", "),
+            backlog.to_string(),
+        ]
+    };
+    print(format, &plans, || {
+        table(["PLAN", "STATE", "STAGES", "DESTINATIONS", "BACKLOG"], plans.iter().map(row))
+    })
+}
+
+pub fn plan(client: &Client, name: &str, watch: bool, format: Format) -> Result<()> {
+    let clear = if watch && io::stdout().is_terminal() { CLEAR_SCREEN } else { "" };
+    loop {
+        let plan: PlanStatus = serde_json::from_reader(client.get(&format!("plans/{name}"), &())?)?;
+        print(format, &plan, || format!("{clear}{}", describe(&plan)))?;
+        if !watch {
+            return Ok(());
+        }
+        std::thread::sleep(Duration::from_secs(1));
+    }
+}
+
+pub fn log(client: &Client, name: Option<&str>, format: Format) -> Result<()> {
+    let mut changes: Vec<PlanChange> = serde_json::from_reader(client.get("plan-changes", &())?)?;
+    changes.retain(|change| name.is_none_or(|name| name == change.plan));
+    let row = |PlanChange { number, time, plan, action, by }| {
+        [number.to_string(), format!("{time:.0}"), plan, action, by]
+    };
+    print(format, &changes, || {
+        table(["CHANGE", "TIME", "PLAN", "ACTION", "BY"], changes.iter().cloned().map(row))
+    })
+}
+
+fn print(format: Format, value: &impl Serialize, as_table: impl FnOnce() -> String) -> Result<()> {
+    let text = if format == Format::Json { serde_json::to_string(value)? + "\n" } else { as_table() };
+    Ok(io::stdout().write_all(text.as_bytes())?)
+}
+
+fn state(plan: &PlanStatus) -> &'static str {
+    match (plan.running, plan.destinations.iter().any(|destination| destination.failing)) {
+        (false, _) => "stopped",
+        (true, true) => "failing",
+        (true, false) => "running",
+    }
+}
+
+fn describe(plan: &PlanStatus) -> String {
+    let mut parts = vec![format!("Plan {} is {}, as of change {}.\n", plan.name, state(plan), plan.revision)];
+    if !plan.stages.is_empty() {
+        let rows = plan.stages.iter().zip(1..).map(|(stage, number)| {
+            let [taken, passed, held] =
+                [stage.taken, stage.passed, stage.held].map(|count| count.to_string());
+            [format!("{number} {}", stage.kind), taken, passed, held]
+        });
+        parts.push(table(["STAGE", "IN", "OUT", "HELD"], rows));
+    }
+    let row =
+        |DestinationStatus { name, kind, target, backlog, delivered, dropped, .. }: &DestinationStatus| {
+            let dropped: Vec<_> = dropped.iter().map(|(reason, count)| format!("{count} {reason}")).collect();
+            [
+                format!("{name} {kind}"),
+                target.clone(),
+                backlog.to_string(),
+                delivered.to_string(),
+                dropped.join(", "),
+            ]
+        };
+    parts.push(table(
+        ["DESTINATION", "TO", "BACKLOG", "DELIVERED", "DROPPED"],
+        plan.destinations.iter().map(row),
+    ));
+    parts.extend(plan.destinations.iter().filter_map(
+        |DestinationStatus { name, failing, last_error, .. }| {
+            let (error, tense) = (last_error.as_ref()?, if *failing { "is failing" } else { "had an error" });
+            Some(format!("Destination {name} {tense}, last at {:.0}: {}\n", error.time, error.cause))
+        },
+    ));
+    parts.join("\n")
+}
+
+fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
+    let rows: Vec<_> = [header.map(String::from)].into_iter().chain(rows).collect();
+    let widths: [usize; N] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
+    let line = |row: &[String; N]| {
+        let cells: String = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect();
+        format!("{}\n", cells.trim_end())
+    };
+    rows.iter().map(line).collect()
+}
