@@ -109,7 +109,7 @@ impl Lane {
     }
 
     pub fn detect(&mut self, plan: &Plan, samples: &[Sample], scene: &mut Scene<'_>) {
-        let restarts = samples.iter().any(|sample| sample.marks.contains(Marks::RESTART));
+        let restarts = samples.iter().any(|sample| sample.marks.intersects(Marks::RESTART | Marks::BACK));
         for (place, memory) in &mut self.steps {
             match (&plan.stages()[*place].kind, memory) {
                 (Kind::Sigma(stage), Memory::Sigma(memory)) => stage.run(memory, samples, restarts, scene),

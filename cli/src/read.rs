@@ -6,7 +6,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use foldhash::HashMap;
+use log::warn;
 use wattmesh_analytics::{Pipeline, PlanFile, Report, Stages, Supply, Tier};
+use wattmesh_formats::meter_name;
 use wattmesh_formats::output::CsvWriter;
 use wattmesh_protocol::{Catalog, Columns, Grouper, Reading, Rows, SeriesId};
 
@@ -40,6 +42,7 @@ pub fn load_plan(path: Option<&Path>) -> Result<PlanFile> {
 
 impl Read {
     pub fn run(self) -> Result<()> {
+        warn_of_shared_stems(&self.files);
         let (file, hints) = (load_plan(self.plan.as_deref())?, self.hints.parse()?);
         // Stored readings have an agent's flags. The rest of the default plan would only raise alerts.
         let (detection, transforms) = (file.plan(Tier::Edge), file.plan(Tier::Stored).transforms());
@@ -67,6 +70,20 @@ impl Read {
         chain.flush(&mut catalog, &mut columns, &mut Report::default());
         csv.readings(&mut text, &catalog, in_order_of(&Rows::default(), &columns));
         outcome.and(out.write_all(&text).map_err(Into::into))
+    }
+}
+
+fn warn_of_shared_stems(files: &[PathBuf]) {
+    let mut first_of = HashMap::default();
+    let clashes = |path: &&PathBuf| {
+        let folder = path.parent().map(Path::to_path_buf);
+        *first_of.entry(meter_name(path)).or_insert(folder.clone()) != folder
+    };
+    if let Some(path) = files.iter().find(clashes) {
+        warn!(
+            "files of several folders are named {}; with no meter column, they are read as one meter",
+            meter_name(path)
+        );
     }
 }
 

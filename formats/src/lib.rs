@@ -15,6 +15,7 @@ mod lines;
 mod names;
 mod number;
 pub mod output;
+pub mod paths;
 mod reader;
 mod record;
 mod text;

@@ -29,7 +29,7 @@ pub fn load<T: DeserializeOwned>(path: &Path) -> Result<T> {
 }
 
 pub fn parse<T: DeserializeOwned>(text: &str, folder: &Path) -> Result<T> {
-    let mut root = DeTable::parse(text)?;
+    let mut root = DeTable::parse(text).map_err(|error| anyhow!(explain(error, text)))?;
     anchor_paths(root.get_mut(), folder);
     let mut places = Vec::new();
     for (key, value) in root.get_mut().iter_mut() {
@@ -45,11 +45,25 @@ pub fn parse<T: DeserializeOwned>(text: &str, folder: &Path) -> Result<T> {
             }
         }
     }
-    T::deserialize(Deserializer::from(root)).map_err(|mut error| {
-        error.set_input(Some(text));
+    T::deserialize(Deserializer::from(root)).map_err(|error| {
         let place = error.span().and_then(|at| places.iter().find(|(span, _)| span.contains(&at.start)));
-        anyhow!("{}{error}", place.map_or("", |(_, name)| name))
+        anyhow!("{}{}", place.map_or("", |(_, name)| name), explain(error, text))
     })
+}
+
+/// Shows the line, unless it may hold a secret: errors end up in logs.
+fn explain(mut error: toml::de::Error, text: &str) -> String {
+    let at = error.span().map_or(0, |span| text.floor_char_boundary(span.start));
+    let number = text[..at].matches('\n').count();
+    let line = text.lines().nth(number).unwrap_or_default().to_lowercase();
+    if !["pas", "pw", "token", "secret", "auth", "@"].iter().any(|sign| line.contains(sign)) {
+        error.set_input(Some(text));
+        return error.to_string();
+    }
+    let quotes_the_value = error.message().starts_with("invalid");
+    let cause = error.message().rsplit_once(", expected").filter(|_| quotes_the_value);
+    let cause = cause.map_or(error.message().into(), |(_, expected)| format!("expected{expected}"));
+    format!("TOML parse error at line {}: {cause}", number + 1)
 }
 
 /// From its first key to its last value.
@@ -153,6 +167,14 @@ mod tests {
         let stage = vec![Stage { kind: Kind::Sigma(Sigma { k: 4.0 }), meter: Some("a".into()) }];
         let expected = Config { state_dir: "/etc/x/state".into(), stage };
         assert_eq!(with_stage("k = 4\nmeter = 'a'\nkind = 'sigma'"), Ok(expected));
+    }
+
+    #[test]
+    fn a_line_that_may_hold_a_secret_is_not_shown() {
+        for line in ["password = hunter2", "pasword = 'hunter2'", "k = 'mqtt://ann:hunter2@host'"] {
+            let error = with_stage(&format!("kind = 'sigma'\n{line}")).unwrap_err();
+            assert!(error.contains("line 4") && !error.contains("hunter2"), "{error}");
+        }
     }
 
     #[test]

@@ -5,11 +5,12 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
-use wattmesh_formats::{Decoder, Hints, Sink, State, Step, meter_name};
+use wattmesh_formats::{Decoder, Sink, State, Step};
 use wattmesh_protocol::{Catalog, DAY, HOUR, MINUTE, Millis, Rows};
 
 use super::bookmark::{Bookmark, FileId};
 use super::identity::{Fingerprint, Found, Stamp};
+use super::source::Source;
 use super::{Event, Report, Reporter};
 
 /// A last line with no end counts once the file has been still for this long.
@@ -141,7 +142,7 @@ impl Followed {
 
     pub fn read(
         &mut self,
-        hints: &Arc<Hints>,
+        source: &Source,
         buffer: &mut [u8],
         may_hold: bool,
         now: Millis,
@@ -154,7 +155,8 @@ impl Followed {
         }
         let is_finished = self.is_finished(stamp, now);
         let Bookmark { origin, path, state, fingerprint, modified, .. } = &mut self.mark;
-        let resume = || Box::new(Decoder::new(hints.clone(), &meter_name(origin), std::mem::take(state)));
+        let resume =
+            || Box::new(Decoder::new(source.hints.clone(), &source.meter(origin), std::mem::take(state)));
         let decoder = self.decoder.get_or_insert_with(resume);
 
         let (offset, wanted) = (decoder.offset(), decoder.wanted());

@@ -155,7 +155,7 @@ impl Follower {
         let may_hold = self.files.iter().filter(|file| file.handle.is_some()).count() < MAX_OPEN_FILES;
         let file = &mut self.files[index];
         let Some(source) = file.source else { return Ok(()) };
-        file.read(&self.sources[source].hints, &mut self.buffer, may_hold, now, output)
+        file.read(&self.sources[source], &mut self.buffer, may_hold, now, output)
     }
 
     /// The bookmarks that changed since the last call.

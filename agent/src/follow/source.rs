@@ -7,6 +7,7 @@ use glob::{MatchOptions, Pattern};
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 use wattmesh_formats::Hints;
+use wattmesh_formats::paths::meter_below;
 
 use super::identity::Found;
 use super::{Event, Report, Reporter};
@@ -37,6 +38,8 @@ fn file_or_glob<'de, D: Deserializer<'de>>(deserializer: D) -> Result<PathBuf, D
 pub(super) struct Source {
     path: PathBuf,
     pattern: Pattern,
+    /// The folder that the glob starts in.
+    root: PathBuf,
     pub hints: Arc<Hints>,
     has_complained: bool,
 }
@@ -49,7 +52,21 @@ impl Source {
         let escaped = Path::new(&Pattern::escape(&literal.to_string_lossy())).join(rest);
         let escaped: PathBuf = escaped.components().collect();
         let pattern = Pattern::new(&escaped.to_string_lossy()).unwrap_or_default();
-        Source { hints: Arc::new(settings.hints()), path: settings.path, pattern, has_complained: false }
+        let is_literal =
+            |folder: &&Path| !folder.to_string_lossy().contains(['*', '?', '[']) || *folder == literal;
+        let root = settings.path.ancestors().skip(1).find(is_literal).unwrap_or(literal).into();
+        Source {
+            root,
+            hints: Arc::new(settings.hints()),
+            path: settings.path,
+            pattern,
+            has_complained: false,
+        }
+    }
+
+    /// The meter of a file that names none.
+    pub fn meter(&self, path: &Path) -> String {
+        meter_below(&self.root, path)
     }
 
     pub fn matches(&self, path: &Path) -> bool {

@@ -16,6 +16,8 @@ const IRREGULAR_HOLD_S: u32 = (6 * HOUR / 1000) as u32;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Cadence {
     newest: Option<Millis>,
+    /// The time before `newest`, if that was a leap ahead.
+    before_leap: Option<Millis>,
     step: Millis,
     trust: u8,
     candidate: Millis,
@@ -33,6 +35,8 @@ pub enum Beat {
     Coarser,
     /// The series has gone back in time.
     Rewound,
+    /// It goes on from before a leap, which was thus a wrong time.
+    Back,
 }
 
 #[inline]
@@ -43,6 +47,11 @@ fn is_near(gap: Millis, step: Millis) -> bool {
 impl Cadence {
     pub fn newest(&self) -> Option<Millis> {
         self.newest
+    }
+
+    /// Whether a reading at this time follows on from the ones that count.
+    pub(super) fn goes_on_at(&self, time: Millis) -> bool {
+        self.before_leap.or(self.newest).is_some_and(|last| time > last)
     }
 
     pub fn is_punctual(&self) -> bool {
@@ -62,19 +71,20 @@ impl Cadence {
     #[inline]
     pub(super) fn beat(&mut self, time: Millis) -> Beat {
         let Some(newest) = self.newest.replace(time) else { return Beat::OnTime };
-        let gap = time - newest;
+        let (gap, before_leap) = (time - newest, self.before_leap.take());
         if is_near(gap, self.step) {
             (self.trust, self.confirmations) = ((self.trust + 1).min(MAX_TRUST), 0);
             return Beat::OnTime;
         }
+        if gap < 0 {
+            return if before_leap.is_some_and(|before| time > before) { Beat::Back } else { Beat::Rewound };
+        }
+        self.before_leap = (gap > 3 * self.step).then_some(newest);
         self.miss(gap)
     }
 
     #[cold]
     fn miss(&mut self, gap: Millis) -> Beat {
-        if gap < 0 {
-            return Beat::Rewound;
-        }
         let was_punctual = self.is_punctual();
         self.trust = self.trust.saturating_sub(2);
         self.confirmations = if is_near(gap, self.candidate) { self.confirmations + 1 } else { 1 };

@@ -13,6 +13,7 @@ pub const HOLDS_S: u32 = (3 * INTERVAL / 2000) as u32;
 const PLAUSIBLE: f64 = 50.0;
 /// Rises, after a fall, that confirm a reset. A rebooting meter shows a stale total or zero, which stays put.
 const RISES_TO_CONFIRM: u8 = 2;
+const FALLS_TO_CONFIRM: u8 = 4;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Counter {
@@ -24,6 +25,10 @@ pub struct Counter {
     /// The highest rate between two readings, per millisecond, and how many rises it rests on.
     peak: f64,
     rises: u8,
+    /// When the total last moved.
+    moved: Millis,
+    /// Suspect readings in a row that each fell. Enough of them mean a counter that can run backwards.
+    falls: u8,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -58,7 +63,11 @@ impl Counter {
             return Outcome::Nothing;
         };
         let used = if self.follows(trusted, now) {
-            self.learn(trusted, now);
+            if self.catches_up(trusted, now) {
+                self.is_estimated = true;
+            } else {
+                self.learn(trusted, now);
+            }
             total - trusted.total
         } else if let Some(used) = self.doubt(trusted, now) {
             self.is_estimated = true;
@@ -67,6 +76,7 @@ impl Counter {
             return Outcome::Suspect;
         };
         self.is_estimated |= time - trusted.time > holds.max(INTERVAL);
+        self.moved = if total == trusted.total { self.moved } else { time };
         (self.trusted, self.suspect) = (Some(now), None);
         self.interval.total += used;
 
@@ -86,12 +96,21 @@ impl Counter {
     }
 
     fn follows(&self, before: Point, now: Point) -> bool {
-        (0.0..=self.reach(before.time, now.time)).contains(&(now.total - before.total))
+        let reach = self.reach(before.time, now.time);
+        let back = if self.falls >= FALLS_TO_CONFIRM && now.total != 0.0 { reach / 10.0 } else { 0.0 };
+        (-back..=reach).contains(&(now.total - before.total)) || self.catches_up(before, now)
+    }
+
+    /// Whether a total that stood still now shows, at one stroke, what was used meanwhile.
+    fn catches_up(&self, before: Point, now: Point) -> bool {
+        let at_peak = |since: Millis| self.peak * (now.time - since) as f64;
+        let rise = now.total - before.total;
+        self.rises >= 4 && rise > 2.0 * at_peak(before.time) && rise <= at_peak(self.moved)
     }
 
     fn learn(&mut self, before: Point, now: Point) {
-        if now.total > before.total {
-            self.peak = self.peak.max((now.total - before.total) / (now.time - before.time) as f64);
+        if now.total != before.total {
+            self.peak = self.peak.max((now.total - before.total).abs() / (now.time - before.time) as f64);
             self.rises = self.rises.saturating_add(1);
         }
     }
@@ -99,6 +118,13 @@ impl Counter {
     /// What was used since the trusted reading, once the suspect ones prove to be the counter's new place.
     #[cold]
     fn doubt(&mut self, trusted: Point, now: Point) -> Option<f64> {
+        if self.falls < FALLS_TO_CONFIRM {
+            let fell = self.suspect.is_some_and(|suspect| now.total < suspect.last.total);
+            self.falls = if fell { self.falls + 1 } else { 0 };
+            if self.falls == FALLS_TO_CONFIRM {
+                return Some(0.0);
+            }
+        }
         let suspect = match self.suspect {
             Some(Suspect { first, last, rises })
                 if now.total >= last.total && self.goes_on(trusted, last, now) =>

@@ -38,6 +38,8 @@ bitflags::bitflags! {
         const ESTIMATED = 1 << 3;
         /// The series keeps to a fixed step.
         const PUNCTUAL = 1 << 4;
+        /// The sample before this one had a wrong time, ahead of the others.
+        const BACK = 1 << 5;
     }
 }
 
@@ -65,11 +67,17 @@ pub struct Cleaner {
 }
 
 impl Cleaner {
-    /// Adds a sample for each reading that is neither repeated nor late.
+    /// Adds a sample for each reading that is new. One that is late only beside a stray time counts as new.
     pub fn clean(&mut self, series: &Series, run: &mut RunMut<'_>, samples: &mut Vec<Sample>) {
+        // A column with such a name and no unit may be a register too.
+        let may_count = series.unit.is_empty() && ["reading", "state"].contains(&&*series.channel);
+        let kind =
+            if may_count && series.kind == SeriesKind::Gauge { SeriesKind::Amount } else { series.kind };
         samples.reserve(run.times.len());
         for (row, (time, value, flags)) in (0..).zip(run.iter()) {
-            if flags.intersects(Flags::REPEATED | Flags::LATE) {
+            if flags.contains(Flags::REPEATED)
+                || (flags.contains(Flags::LATE) && !self.cadence.goes_on_at(time))
+            {
                 continue;
             }
             let beat = self.cadence.beat(time);
@@ -77,8 +85,8 @@ impl Cleaner {
             let value = if is_usable { value } else { f64::NAN };
             let (holds_s, marks) = self.cadence.standing();
             let mut sample = Sample { time, value, row, holds_s, marks };
-            if series.kind != SeriesKind::Gauge || beat != Beat::OnTime {
-                self.interpret(series.kind, beat, &mut sample, flags);
+            if kind != SeriesKind::Gauge || beat != Beat::OnTime {
+                self.interpret(kind, beat, &mut sample, flags);
             }
             samples.push(sample);
         }
@@ -93,6 +101,10 @@ impl Cleaner {
         if is_counter != self.counter.is_some() || beat == Beat::Rewound {
             self.counter = is_counter.then(Box::default);
             sample.marks |= Marks::RESTART;
+        }
+        if beat == Beat::Back {
+            self.counter = is_counter.then(Box::default);
+            sample.marks |= Marks::BACK;
         }
         let Some(counter) = &mut self.counter else {
             sample.marks |= match (kind, beat) {

@@ -5,7 +5,7 @@ use wattmesh_protocol::{Alert, AlertId, AlertKind, Millis, Scope, Severity};
 
 use super::Scene;
 use crate::cleaning::Sample;
-use crate::wording::shows;
+use crate::wording::{length, shows};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Episode {
@@ -92,6 +92,12 @@ impl Episode {
     pub fn resolve(mut self: Box<Self>, end: Millis, now: Millis, scene: &mut Scene<'_>) {
         self.alert.end = Some(end.max(self.alert.start));
         self.publish(now, scene);
+    }
+
+    /// Resolves it because it has lasted so long, though nothing has recovered.
+    pub fn accept(mut self: Box<Self>, now: Millis, scene: &mut Scene<'_>) {
+        self.alert.message += &format!(". After {}, this counts as normal", length(now - self.alert.start));
+        self.resolve(now, now, scene);
     }
 
     fn reword(&mut self, scene: &Scene<'_>) {

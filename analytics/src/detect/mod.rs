@@ -20,9 +20,14 @@ use crate::{Report, Weather};
 
 /// A meter that has been dead for this long has been switched off, and is learned afresh.
 const DEAD_FOR_GOOD: Millis = 90 * DAY;
+/// One that still shows a little life is on standby, which is normal after this long.
+const STANDBY_FOR_GOOD: Millis = 21 * DAY;
 
 pub trait Detector {
     type Memory: Default;
+
+    /// The marks that make it forget all.
+    const FORGETS_AT: Marks = Marks::RESTART.union(Marks::BACK);
 
     /// Takes the series' next samples. An alert's `revised` must never be later than the sample that
     /// led to it, nor earlier than the one before.
@@ -31,13 +36,13 @@ pub trait Detector {
     /// Resolves what is open: the stage is gone, or the series starts afresh.
     fn finish(memory: Self::Memory, now: Millis, scene: &mut Scene<'_>);
 
-    /// Calls [`inspect`](Self::inspect), and forgets all at each [`Marks::RESTART`].
+    /// Calls [`inspect`](Self::inspect), and forgets all where it must.
     fn run(&self, memory: &mut Self::Memory, samples: &[Sample], restarts: bool, scene: &mut Scene<'_>) {
         if !restarts {
             return self.inspect(memory, samples, scene);
         }
-        for stretch in samples.chunk_by(|_, next| !next.marks.contains(Marks::RESTART)) {
-            if stretch[0].marks.contains(Marks::RESTART) {
+        for stretch in samples.chunk_by(|_, next| !next.marks.intersects(Self::FORGETS_AT)) {
+            if stretch[0].marks.intersects(Self::FORGETS_AT) {
                 Self::finish(std::mem::take(memory), stretch[0].time, scene);
             }
             self.inspect(memory, stretch, scene);
@@ -99,4 +104,16 @@ fn quantile(values: impl IntoIterator<Item = f32>, share: f32) -> f64 {
     }
     let rank = ((count - 1) as f32 * share).round() as usize;
     f64::from(*kept[..count].select_nth_unstable_by(rank, f32::total_cmp).1)
+}
+
+fn weekday(time: Millis) -> u8 {
+    time.div_euclid(DAY).rem_euclid(7) as u8
+}
+
+/// How low a quiet day goes, from each day's weekday and low: a low `share` of them, or what the quietest
+/// weekday does week after week, even if it is only one day in seven.
+fn quiet_level(lows: impl Iterator<Item = (u8, f32)> + Clone, share: f32) -> f64 {
+    let weekly = (0..7)
+        .map(|weekday| quantile(lows.clone().filter(|(day, _)| *day == weekday).map(|(_, low)| low), 0.5));
+    weekly.fold(quantile(lows.clone().map(|(_, low)| low), share), f64::min)
 }

@@ -8,13 +8,15 @@ use std::collections::VecDeque;
 use serde::{Deserialize, Serialize};
 use wattmesh_protocol::{DAY, Millis};
 
-use super::{Scene, quantile};
+use super::{Scene, quantile, quiet_level, weekday};
 
 const DAYS: usize = 28;
 /// With fewer days than this, it has not seen a whole week's habits.
 const SEASONED_FROM: u8 = 7;
-/// A high that came on this many days is routine. Lows take half of all days: a meter may fail often.
+/// A high that came on this many days is routine. Lows must be more regular: a meter may fail often.
 const HABIT_DAYS: usize = 3;
+/// A high this many times the usual one may be a glitch, and so may a day this far beyond all others.
+const ABSURD: f32 = 8.0;
 /// What dips this often in one day, and not to zero, is a load that cycles, as a heater does in spring.
 const CYCLING_DIPS: u8 = 3;
 
@@ -25,9 +27,10 @@ pub struct Routine {
     midnight: Millis,
     /// Days since it began to learn, or to learn anew.
     age: u8,
-    /// From `past`: the routine range, and the range with faults in it.
+    /// Days of nothing but faults, since the last other one.
+    dead_days: u8,
+    /// From `past`.
     usual: Range,
-    seen: Range,
     floor: f64,
 }
 
@@ -36,6 +39,7 @@ struct Day {
     healthy: Range,
     faulty: Range,
     dips: u8,
+    weekday: u8,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -59,7 +63,7 @@ impl Range {
 }
 
 impl Day {
-    const NONE: Day = Day { healthy: Range::NONE, faulty: Range::NONE, dips: 0 };
+    const NONE: Day = Day { healthy: Range::NONE, faulty: Range::NONE, dips: 0, weekday: 0 };
 
     fn all(&self) -> Range {
         self.healthy.join(self.faulty)
@@ -82,14 +86,13 @@ impl Bounds {
 
 impl Default for Routine {
     fn default() -> Self {
-        let (usual, seen) = (Range::NONE, Range::NONE);
         Routine {
             past: VecDeque::new(),
             today: Day::NONE,
             midnight: Millis::MIN,
             age: 0,
-            usual,
-            seen,
+            dead_days: 0,
+            usual: Range::NONE,
             floor: 0.0,
         }
     }
@@ -99,7 +102,7 @@ impl Routine {
     /// Call it before judging a value. Says whether a new day has begun.
     #[inline]
     pub fn turn(&mut self, time: Millis) -> bool {
-        let is_new_day = time >= self.midnight;
+        let is_new_day = time >= self.midnight || time + 2 * DAY < self.midnight;
         if is_new_day {
             self.close_day(time);
         }
@@ -128,8 +131,17 @@ impl Routine {
         self.age = 0;
     }
 
+    /// Whether it has seen a whole day and night.
+    pub fn knows_a_day(&self) -> bool {
+        self.age >= 2
+    }
+
     pub fn is_seasoned(&self) -> bool {
         self.age >= SEASONED_FROM
+    }
+
+    pub fn before_today(&self) -> Range {
+        self.usual
     }
 
     pub fn usual(&self) -> Range {
@@ -138,7 +150,20 @@ impl Routine {
 
     /// Whether a high like this one has had an alert lately.
     pub fn has_seen(&self, value: f64) -> bool {
-        value <= 1.25 * f64::from(self.seen.join(self.today.faulty).high) && value > 0.0
+        let (value, usual) = (value as f32, self.usual().high);
+        let is_like = |high: f32| value <= 1.25 * high && (value >= 0.5 * high || high <= ABSURD * usual);
+        value > 0.0 && self.faulty_highs().any(|high| is_like(high) && !self.is_glitch(high))
+    }
+
+    fn faulty_highs(&self) -> impl Iterator<Item = f32> {
+        self.past.iter().chain([&self.today]).map(|day| day.faulty.high)
+    }
+
+    /// A hall that is heated on Sundays is far above its usual peak too, but not by the same number each time.
+    fn is_glitch(&self, high: f32) -> bool {
+        let times = high / self.usual().high;
+        let repeats = || self.faulty_highs().filter(|&other| other == high).count() > 1;
+        self.is_seasoned() && times.is_finite() && (times > 500.0 || (times > ABSURD && repeats()))
     }
 
     /// What the lowest reading of a quiet day is.
@@ -168,10 +193,11 @@ impl Routine {
 
     #[cold]
     fn close_day(&mut self, time: Millis) {
+        let day = std::mem::replace(&mut self.today, Day { weekday: weekday(time), ..Day::NONE });
         self.midnight = (time.div_euclid(DAY) + 1) * DAY;
-        let day = std::mem::replace(&mut self.today, Day::NONE);
-        // A day of nothing but faults does not even push an older day out.
-        if day.healthy == Range::NONE {
+        // A few days of nothing but faults may be a weekend. More do not even push older days out.
+        self.dead_days = if day.healthy == Range::NONE { self.dead_days.saturating_add(1) } else { 0 };
+        if day.all() == Range::NONE || self.dead_days > 2 {
             return;
         }
         if self.past.len() == DAYS {
@@ -181,22 +207,58 @@ impl Routine {
         self.age = self.age.saturating_add(1);
 
         let days = || self.past.iter();
-        self.seen = days().map(|day| day.faulty).fold(Range::NONE, Range::join);
-        self.usual = days().map(|day| day.healthy).fold(Range::NONE, Range::join);
         let recent = || days().rev().take(self.age.into());
-        self.floor = quantile(recent().map(|day| day.healthy.low), 0.2);
+        self.usual = without_glitch(days().map(|day| day.healthy));
+        let healthy_lows =
+            recent().filter(|day| day.healthy != Range::NONE).map(|day| (day.weekday, day.healthy.low));
+        self.floor = quiet_level(healthy_lows, 0.2);
         let cycling = days().filter(|day| day.dips >= CYCLING_DIPS);
         self.floor = cycling.map(|day| f64::from(day.all().low)).fold(self.floor, f64::min);
-        if self.seen != Range::NONE {
-            let mut highs: Vec<f32> = days().map(|day| day.faulty.high).collect();
-            highs.sort_by(|a, b| b.total_cmp(a));
-            let habit_low = quantile(recent().map(|day| day.all().low), 0.5);
-            let habit_high = highs.get(HABIT_DAYS - 1).copied().unwrap_or(f32::NEG_INFINITY);
-            self.usual = self.usual.join(Range {
-                low: if self.is_seasoned() { habit_low as f32 } else { f32::INFINITY },
-                high: habit_high,
-            });
-            self.floor = self.floor.min(habit_low);
+        if days().any(|day| day.faulty != Range::NONE) {
+            let habit = self.habit();
+            self.usual = self.usual.join(habit);
+            self.floor = self.floor.min(habit.low.into());
         }
+    }
+
+    /// What has had alerts so regularly that it is no fault.
+    fn habit(&self) -> Range {
+        let mut highs: Vec<f32> =
+            self.past.iter().map(|day| day.faulty.high).filter(|&high| !self.is_glitch(high)).collect();
+        highs.sort_by(|a, b| b.total_cmp(a));
+        let recent = || self.past.iter().rev().take(self.age.into());
+        let weekly = (0..7).map(|weekday| {
+            let lows = recent().filter(|day| day.weekday == weekday).map(|day| day.all().low);
+            let (weeks, highest) = lows
+                .take(4)
+                .fold((0, f32::NEG_INFINITY), |(weeks, highest), low| (weeks + 1, low.max(highest)));
+            if weeks >= 3 + usize::from(highest == 0.0) { highest } else { f32::INFINITY }
+        });
+        let daily = if self.is_seasoned() {
+            quantile(recent().map(|day| day.all().low), 0.5) as f32
+        } else {
+            f32::INFINITY
+        };
+        Range {
+            low: weekly.fold(daily, f32::min),
+            high: highs.get(HABIT_DAYS - 1).copied().unwrap_or(f32::NEG_INFINITY),
+        }
+    }
+}
+
+/// The range of all days, but for one that is far beyond the others: nothing could tell a glitch during the warm-up.
+fn without_glitch(days: impl ExactSizeIterator<Item = Range>) -> Range {
+    let has_enough = days.len() >= SEASONED_FROM.into();
+    let (all, others) = days.fold((Range::NONE, Range::NONE), |(all, others), day| {
+        let lesser = Range { low: all.low.max(day.low), high: all.high.min(day.high) };
+        (all.join(day), others.join(lesser))
+    });
+    let reach = ABSURD * (others.high - others.low);
+    if !(has_enough && reach > 0.0) {
+        return all;
+    }
+    Range {
+        low: if all.low < others.low - reach { others.low } else { all.low },
+        high: if all.high > others.high + reach { others.high } else { all.high },
     }
 }

@@ -1,6 +1,6 @@
 //! `silence`: a series has sent nothing for far longer than it ever does.
 //!
-//! The next reading shows the gap, so files and backlogs need no clock. A live node calls
+//! The next readings show the gap, so files and backlogs need no clock. A live node calls
 //! [`Silence::wait`] to say so sooner; the alert is the same, with the same id and times.
 
 use serde::{Deserialize, Serialize};
@@ -13,6 +13,7 @@ use crate::wording::{length, name};
 
 /// A reboot or a busy bus takes this long.
 const SHORTEST: Millis = 10 * MINUTE;
+const LONGEST_NIGHT: Millis = 20 * HOUR;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -27,6 +28,10 @@ pub struct Gaps {
     /// The last gap that was no silence.
     step: Millis,
     is_punctual: bool,
+    /// A solar inverter is off while it is dark.
+    sleeps: bool,
+    /// A time after a long gap, which counts once the next reading shows that it was no stray.
+    leap: Option<Millis>,
     routine: Routine,
     episode: Option<Box<Episode>>,
 }
@@ -35,25 +40,25 @@ impl Silence {
     /// How long the series may be silent, once that is known.
     pub fn patience(&self, gaps: &Gaps) -> Option<Millis> {
         let longest = gaps.routine.usual().high.max(0.0) as Millis;
-        let learned = (gaps.step > 0 && (gaps.is_punctual || gaps.routine.is_seasoned()))
-            .then(|| (3 * gaps.step).max(2 * longest).max(SHORTEST));
+        let learned = (gaps.step > 0 && (gaps.is_punctual || gaps.routine.is_seasoned())).then(|| {
+            (3 * gaps.step).max(2 * longest).max(if gaps.sleeps { LONGEST_NIGHT } else { SHORTEST })
+        });
         self.after.map(|after| after.0).or(learned)
     }
 
     /// Says that nothing has come in the `waited` since the last reading.
     pub fn wait(&self, gaps: &mut Gaps, waited: Millis, scene: &mut Scene<'_>) {
+        self.confirm_leap(gaps, scene);
         let Some((newest, patience)) = gaps.newest.zip(self.patience(gaps)) else { return };
         if waited <= patience || scene.is_thinned {
             return;
         }
+        let usual = if gaps.is_punctual { format!("every {}", length(gaps.step)) } else { "sooner".into() };
+        let name = name(scene.series);
+        let message = |waited| {
+            format!("{name} has sent nothing for over {}; it usually reports {usual}", length(waited))
+        };
         let episode = gaps.episode.get_or_insert_with(|| {
-            let usual =
-                if gaps.is_punctual { format!("every {}", length(gaps.step)) } else { "sooner".into() };
-            let message = format!(
-                "{} has sent nothing for {}; it usually reports {usual}",
-                name(scene.series),
-                length(patience)
-            );
             let nothing = Sample {
                 time: newest + patience,
                 value: f64::NAN,
@@ -63,10 +68,11 @@ impl Silence {
             };
             let start = newest + gaps.step.min(patience);
             Episode::new("silence", AlertKind::Silent, start, &nothing, f64::NAN, scene)
-                .saying(message)
+                .saying(message(patience))
                 .fire(Severity::Warning, scene)
         });
-        if waited > patience + DAY {
+        if waited > patience + DAY && episode.alert.severity < Severity::Critical {
+            episode.alert.message = message(patience + DAY);
             episode.escalate(Severity::Critical, newest + patience + DAY, scene);
         }
     }
@@ -78,6 +84,32 @@ impl Silence {
             Some(Severity::Critical) => None,
             Some(_) => Some(self.patience(gaps)? + DAY + 1),
         }
+    }
+
+    fn confirm_leap(&self, gaps: &mut Gaps, scene: &mut Scene<'_>) {
+        if let Some(time) = gaps.leap.take() {
+            self.step_to(gaps, time, 0, scene);
+        }
+    }
+
+    /// `holds` is the longest gap that may be the series' step.
+    #[inline]
+    fn step_to(&self, gaps: &mut Gaps, time: Millis, holds: Millis, scene: &mut Scene<'_>) {
+        if let Some(gap) = gaps.newest.map(|newest| time - newest).filter(|gap| *gap > 0) {
+            let was_silent = (self.may_be_silence(gaps, gap) || gaps.episode.is_some())
+                && self.end_gap(gaps, gap, time, scene);
+            gaps.routine.turn(time);
+            gaps.routine.note(gap as f64, was_silent);
+            if !was_silent && (gap <= holds || !gaps.is_punctual) {
+                gaps.step = gap;
+            }
+        }
+        gaps.newest = Some(time);
+    }
+
+    #[inline]
+    fn may_be_silence(&self, gaps: &Gaps, gap: Millis) -> bool {
+        self.after.map_or(gap > SHORTEST && gap > 3 * gaps.step, |after| gap > after.0)
     }
 
     /// Says whether the gap was a silence.
@@ -113,21 +145,24 @@ fn is_sunday(time: Millis) -> bool {
 
 impl Detector for Silence {
     type Memory = Gaps;
+    const FORGETS_AT: Marks = Marks::RESTART;
 
     fn inspect(&self, gaps: &mut Gaps, samples: &[Sample], scene: &mut Scene<'_>) {
-        let shortest = self.after.map_or(SHORTEST, |after| after.0);
+        if gaps.newest.is_none() {
+            gaps.sleeps = scene.is_export();
+        }
         for sample in samples {
-            if let Some(gap) = gaps.newest.map(|newest| sample.time - newest) {
-                let may_be_silence = gap > shortest && (gap > gaps.step || self.after.is_some());
-                let was_silent =
-                    (may_be_silence || gaps.episode.is_some()) && self.end_gap(gaps, gap, sample.time, scene);
-                gaps.routine.turn(sample.time);
-                gaps.routine.note(gap as f64, was_silent);
-                if !was_silent && (gap <= sample.holds() || !gaps.is_punctual) {
-                    gaps.step = gap;
-                }
+            if sample.marks.contains(Marks::BACK) {
+                gaps.leap = None;
             }
-            (gaps.newest, gaps.is_punctual) = (Some(sample.time), sample.marks.contains(Marks::PUNCTUAL));
+            self.confirm_leap(gaps, scene);
+            let is_leap = gaps.newest.is_some_and(|newest| self.may_be_silence(gaps, sample.time - newest));
+            if is_leap && gaps.episode.is_none() {
+                gaps.leap = Some(sample.time);
+            } else {
+                self.step_to(gaps, sample.time, sample.holds(), scene);
+                gaps.is_punctual = sample.marks.contains(Marks::PUNCTUAL);
+            }
         }
     }
 

@@ -93,6 +93,17 @@ fn energy_used_during_a_gap_is_kept_and_is_no_spike() {
 }
 
 #[test]
+fn a_frozen_counter_that_catches_up_is_one_alert() {
+    detect(&[register(5000.0).freeze(minutes(600))]).only(AlertKind::Dropout);
+}
+
+#[test]
+fn a_counter_that_starts_to_run_backwards_is_a_dropout() {
+    let reversed = Meter::new("flat", DAYS, MINUTE, |_, noise| 0.5 + noise).change(AT..DAYS * DAY, |kw| -kw);
+    assert!(detect(&[reversed.counter(5000.0)]).only(AlertKind::Dropout).value < Some(-0.9));
+}
+
+#[test]
 fn an_amount_that_holds_a_whole_gap_is_no_spike() {
     let amounts = Meter::office("office", 30, HOUR).with("energy", "kWh", SeriesKind::Amount);
     detect(&[amounts.change(during(22, 12, 1), |kwh| kwh * 3.0).without(during(22, 10, 2))]).assert_quiet();

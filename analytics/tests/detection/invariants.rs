@@ -49,9 +49,9 @@ fn cutting_off_the_future_changes_no_earlier_alert() {
         for cut in [13 * DAY + 7 * HOUR, 24 * DAY, 33 * DAY + 13 * HOUR] {
             let past: Vec<_> =
                 meters.iter().map(|meter| meter.clone().without(cut + 1..Millis::MAX)).collect();
-            // A meter that is silent at the cut shows it only with its next reading, so compare up to where all have spoken.
+            // A meter that is silent at the cut shows it only with its next two readings, so compare up to where all have spoken.
             let known =
-                START + past.iter().map(|meter| meter.readings[meter.readings.len() - 1].0).min().unwrap();
+                START + past.iter().map(|meter| meter.readings[meter.readings.len() - 2].0).min().unwrap();
             let until = |alerts: &[Alert]| {
                 alerts.iter().filter(|alert| alert.revised <= known).cloned().collect::<Vec<_>>()
             };

@@ -122,6 +122,75 @@ fn faults_do_not_train_it_however_long_or_often() {
 }
 
 #[test]
+fn a_deep_weekend_is_routine_whichever_day_the_readings_begin() {
+    for (first, step, days_off) in
+        (0..7).flat_map(|first| [(first, HOUR, 2), (first, DAY, 2), (first, HOUR, 1)])
+    {
+        let shape = |time: Millis, noise: f64| if time / DAY % 7 < 7 - days_off { 300.0 } else { 55.0 } * (0.95 + 0.1 * noise);
+        let alerts = detect(&[Meter::new("works", 90, step, shape).without(0..first * DAY)]).warnings();
+        assert!(alerts.iter().all(|alert| alert.start < (first + 7) * DAY), "{first}, {step}: {alerts:#?}");
+    }
+}
+
+#[test]
+fn a_meter_that_dies_in_its_first_week_is_found() {
+    let alert = detect(&[Meter::office("office", 30, HOUR).change(3 * DAY..30 * DAY, |_| 0.0)])
+        .only(AlertKind::Dropout);
+    assert_eq!((alert.raised, alert.end), (3 * DAY, None));
+}
+
+#[test]
+fn a_tenth_of_a_working_hour_is_a_dropout() {
+    detect(&[Meter::office("office", 30, HOUR).change(during(22, 10, 3), |kw| kw * 0.15)])
+        .only(AlertKind::Dropout);
+}
+
+#[test]
+fn glitches_never_become_routine_or_hide_a_real_spike() {
+    let mut meter = Meter::office("office", 40, HOUR).change(during(30, 10, 1), |_| 600.0);
+    for day in [0, 15, 17, 19, 21, 23] {
+        meter = meter.change(during(day, 10, 1), |_| 65_535.0);
+    }
+    let starts: Vec<_> = detect(&[meter]).warnings().iter().map(|alert| alert.start / DAY).collect();
+    assert_eq!(starts, [15, 17, 19, 21, 23, 30]);
+}
+
+#[test]
+fn one_time_ahead_of_the_others_is_no_silence_and_blinds_nothing() {
+    for ahead in [HOUR, 12 * HOUR, 3000 * DAY] {
+        let mut meter = Meter::office("office", 30, MINUTE)
+            .change(during(22, 2, 1), |kw| kw + 300.0)
+            .freeze(during(26, 0, 5));
+        meter.readings[22 * 1440 + 100].0 += ahead + 1;
+        let found: Vec<_> =
+            detect(&[meter]).warnings().iter().map(|alert| (alert.kind, alert.start)).collect();
+        assert_eq!(found, [(AlertKind::Spike, 22 * DAY + 2 * HOUR), (AlertKind::Stuck, 26 * DAY)], "{ahead}");
+    }
+}
+
+#[test]
+fn a_hall_that_is_heated_on_sundays_soon_stops_warning() {
+    let is_service = |time: Millis| time / DAY % 7 == 6 && (8..12).contains(&(time % DAY / HOUR));
+    let hall = Meter::new(
+        "hall",
+        120,
+        HOUR,
+        |time, noise| if is_service(time) { 25.0 } else { 0.2 } * (0.9 + 0.2 * noise),
+    );
+    let alerts = detect(&[hall]).warnings();
+    assert!(alerts.len() <= 2 && alerts.iter().all(|alert| alert.start < 21 * DAY), "{alerts:#?}");
+}
+
+#[test]
+fn a_freezer_that_thaws_slowly_is_found() {
+    let thaw = |time: Millis| ((time - 30 * DAY) as f64 / DAY as f64 * 10.0).clamp(0.0, 40.0);
+    let freezer = Meter::new("freezer", 34, 5 * MINUTE, |time, noise| -20.0 + 2.0 * noise + thaw(time));
+    let alerts = detect(&[freezer.with("temperature", "°C", SeriesKind::Gauge)]).warnings();
+    let [alert] = &alerts[..] else { panic!("{alerts:#?}") };
+    assert!(alert.raised < 30 * DAY + 6 * HOUR && alert.end.is_none(), "{alert:#?}");
+}
+
+#[test]
 fn a_flickering_meter_does_not_flood_its_owner() {
     let mut is_on = true;
     let flicker = |kw| if std::mem::replace(&mut is_on, kw * 100.0 % 1.0 < 0.5) { 0.0 } else { kw };
@@ -174,10 +243,11 @@ fn solar_export_that_stops_is_found_on_its_own_channel_or_net() {
 }
 
 #[test]
-fn an_inverter_that_sleeps_every_night_is_soon_not_silent() {
+fn a_device_that_sleeps_every_night_is_soon_not_silent() {
     let mut solar = Meter::solar(30, 5 * MINUTE);
     solar.readings.retain(|(_, kw)| *kw > 0.01);
-    let alerts = detect(&[solar]).warnings();
+    detect(&[solar.clone()]).assert_quiet();
+    let alerts = detect(&[solar.map(|kw| kw + 1.0).with("power", "kW", SeriesKind::Gauge)]).warnings();
     assert!(alerts.iter().all(|alert| alert.start < 4 * DAY), "{alerts:#?}");
 }
 

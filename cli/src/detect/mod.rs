@@ -2,7 +2,6 @@
 //! and a `summary`. The `report` reads the sources once more, now knowing what is worth a chart.
 
 mod analysis;
-mod names;
 mod report;
 pub mod sources;
 mod summary;

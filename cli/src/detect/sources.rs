@@ -11,8 +11,6 @@ use tempfile::NamedTempFile;
 use walkdir::WalkDir;
 use wattmesh_formats::{Hints, meter_name};
 
-use super::names;
-
 /// Archives and workbooks are not among these: they may hold readings, and the user should hear of them.
 const OTHER_EXTENSIONS: &[&str] = &[
     "md", "rst", "html", "htm", "css", "js", "pdf", "doc", "docx", "png", "jpg", "jpeg", "gif", "svg",
@@ -88,7 +86,9 @@ pub fn natural_order(name: impl AsRef<OsStr>) -> Vec<u8> {
 
 /// Gives a meter's name to the files whose stem would not do, and says so.
 pub fn name(paths: Vec<PathBuf>, hints: &Hints) -> Result<Vec<Source>> {
-    let meters = names::meters(&paths.iter().map(std::path::absolute).collect::<io::Result<Vec<_>>>()?);
+    let meters = wattmesh_formats::paths::meters(
+        &paths.iter().map(std::path::absolute).collect::<io::Result<Vec<_>>>()?,
+    );
     let mut sources = Vec::with_capacity(paths.len());
     let mut is_explained = false;
     for (path, meter) in paths.into_iter().zip(meters) {

@@ -1,6 +1,6 @@
 //! The actor that holds the connection to a broker.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use actix::prelude::*;
@@ -19,6 +19,7 @@ use crate::{Backoff, clock};
 
 /// Messages sent and not yet acknowledged.
 const IN_FLIGHT: usize = 64;
+const MAX_RETAINED: usize = 100_000;
 
 /// A handle on the connection. The node's status is `online` while it holds, and `offline` by last will.
 #[derive(Clone)]
@@ -40,6 +41,8 @@ impl Broker {
         let mut options = settings.options(&format!("wattmesh-{name}-{:08x}", crc32fast::hash(instance)))?;
         let will = messages::status(name, false);
         options.set_last_will(LastWill::new(will.topic, will.payload, QoS::AtLeastOnce, will.retain));
+        // A broker that has lost this session has lost its retained messages too.
+        options.set_clean_session(false);
         let per_second = i64::from(settings.max_per_second.get());
         let (is_connected, connected) = watch::channel(false);
         let publisher = Publisher {
@@ -55,6 +58,7 @@ impl Broker {
             client: None,
             queue: VecDeque::new(),
             sent: 0,
+            retained: BTreeMap::new(),
             is_connected,
             up: metrics.add("mqtt_connected", "1 while the broker is connected"),
             published: metrics.add("mqtt_messages", "Messages that the broker acknowledged"),
@@ -102,6 +106,8 @@ struct Publisher {
     queue: VecDeque<Job>,
     /// How many publications at the front of the queue are in flight.
     sent: usize,
+    /// Firing alerts by topic, for a broker that forgets them.
+    retained: BTreeMap<String, Publication>,
     is_connected: watch::Sender<bool>,
     up: Gauge,
     published: Counter,
@@ -163,7 +169,14 @@ impl Publisher {
     /// A broker acknowledges QoS 1 messages in the order that it got them.
     fn acknowledged(&mut self) {
         let Some(job) = self.queue.front_mut().filter(|_| self.sent > 0) else { return };
-        job.unacknowledged.pop_front();
+        if let Some(message) =
+            job.unacknowledged.pop_front().filter(|message| message.retain && *message != self.online)
+        {
+            self.retained.remove(&message.topic);
+            if !message.payload.is_empty() && self.retained.len() < MAX_RETAINED {
+                self.retained.insert(message.topic.clone(), message);
+            }
+        }
         self.sent -= 1;
         self.published.inc();
         if let Some(job) = self.queue.pop_front_if(|job| job.unacknowledged.is_empty()) {
@@ -202,13 +215,12 @@ impl Handler<Publish> for Publisher {
 impl StreamHandler<Result<Event, ConnectionError>> for Publisher {
     fn handle(&mut self, event: Result<Event, ConnectionError>, ctx: &mut Context<Self>) {
         match event {
-            Ok(Event::Incoming(Packet::ConnAck(_))) => {
+            Ok(Event::Incoming(Packet::ConnAck(welcome))) => {
+                let forgotten = self.retained.values().filter(|_| !welcome.session_present);
+                let greeting = std::iter::once(&self.online).chain(forgotten).cloned().collect();
                 info!("connected to {}", self.url);
                 self.last_failure.clear();
-                self.queue.push_back(Job {
-                    unacknowledged: [self.online.clone()].into(),
-                    done: oneshot::channel().0,
-                });
+                self.queue.push_back(Job { unacknowledged: greeting, done: oneshot::channel().0 });
                 self.set_connected(true);
             }
             Ok(Event::Incoming(Packet::PubAck(_))) => self.acknowledged(),

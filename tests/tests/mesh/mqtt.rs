@@ -26,6 +26,21 @@ fn an_alert_is_retained_while_it_fires_and_its_outlier_has_a_topic_of_its_own() 
 }
 
 #[test]
+fn a_broker_that_lost_its_state_is_told_again_what_is_firing() {
+    let Some(mut broker) = Broker::running() else { return };
+    let mut mesh = Mesh::publishing_to(&broker);
+    let mut meters = mesh.meters(2);
+    mesh.start();
+    meters.begin_spike();
+    until_equal("the alert", 1, || broker.retained(SPIKES).len());
+    let firing = broker.retained(SPIKES);
+    broker.stop();
+    fs::remove_file(broker.path("mosquitto.db")).unwrap();
+    broker.start();
+    until_equal("the alert again", firing, || broker.retained(SPIKES));
+}
+
+#[test]
 fn alerts_outlive_a_broker_outage_and_a_crash_during_it() {
     let Some(mut broker) = Broker::running() else { return };
     let (subscriber, mut mesh) = (broker.subscribe(), Mesh::publishing_to(&broker));

@@ -38,7 +38,10 @@ impl Idle {
             Nature::Load if !baseline.has_base_load() => (&|mean| mean > 0.02 * baseline.peak, 4),
             Nature::Load | Nature::Level => (&|_| true, 0),
         };
-        if is_something(hour.mean) {
+        // A trickle is no recovery.
+        let is_a_trickle =
+            self.episode.is_some() && baseline.nature != Nature::Net && hour.mean < 0.1 * baseline.peak;
+        if is_something(hour.mean) && !is_a_trickle {
             self.missed = None;
             self.episode.take().into_iter().for_each(|episode| episode.resolve(hour.start, now.time, scene));
         } else if self.episode.is_none() && profile.share(hour.start, is_something) >= BUSY {
@@ -68,7 +71,7 @@ fn open(
     };
     let (lasted, usual) = (length(hour.start + HOUR - start), quantity(expected, &scene.unit(now)));
     let message = format!(
-        "{} has {verb} nothing for {lasted}; it usually reads {usual} at this hour",
+        "{} has {verb} next to nothing for over {lasted}; it usually reads {usual} at this hour",
         name(scene.series)
     );
     let episode = Episode::new("idle", kind, start, &Sample { value: hour.mean, ..*now }, expected, scene);

@@ -21,7 +21,7 @@ use self::idle::Idle;
 use self::profile::Profile;
 use self::shift::Shift;
 use self::stuck::Stuck;
-use super::{DEAD_FOR_GOOD, Detector, Scene};
+use super::{DEAD_FOR_GOOD, Detector, Episode, STANDBY_FOR_GOOD, Scene};
 use crate::cleaning::{Marks, Sample};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -48,6 +48,12 @@ pub struct Model {
 }
 
 impl Model {
+    fn into_episodes(self) -> impl Iterator<Item = Box<Episode>> {
+        [self.extreme.episode, self.stuck.episode, self.idle.episode, self.shift.into_episode()]
+            .into_iter()
+            .flatten()
+    }
+
     /// When the meter went dead, if it is.
     fn dead_since(&self) -> Option<Millis> {
         [self.extreme.dropped_since(), self.stuck.since(), self.idle.since()].into_iter().flatten().min()
@@ -71,6 +77,7 @@ impl Consumption {
 
 impl Detector for Consumption {
     type Memory = Model;
+    const FORGETS_AT: Marks = Marks::RESTART;
 
     fn inspect(&self, model: &mut Model, samples: &[Sample], scene: &mut Scene<'_>) {
         for sample in samples {
@@ -78,13 +85,21 @@ impl Detector for Consumption {
                 model.extreme.relearn();
                 model.stuck.relearn();
             }
+            if sample.marks.contains(Marks::BACK) {
+                model.hours = Hours::default();
+            }
             if sample.value.is_nan() {
                 continue;
             }
             while let Some(hour) = model.hours.advance(sample.time) {
                 self.close_hour(model, hour, sample, scene);
-                if model.dead_since().is_some_and(|since| sample.time - since >= DEAD_FOR_GOOD) {
-                    Self::finish(std::mem::take(model), sample.time, scene);
+                let shows_life =
+                    sample.value != 0.0 && model.stuck.since().is_none() && model.idle.since().is_none();
+                let for_good = if shows_life { STANDBY_FOR_GOOD } else { DEAD_FOR_GOOD };
+                if model.dead_since().is_some_and(|since| sample.time - since >= for_good) {
+                    for episode in std::mem::take(model).into_episodes() {
+                        episode.accept(sample.time, scene);
+                    }
                 }
             }
             let mut is_healthy = false;
@@ -98,8 +113,6 @@ impl Detector for Consumption {
     }
 
     fn finish(model: Model, now: Millis, scene: &mut Scene<'_>) {
-        let episodes =
-            [model.extreme.episode, model.stuck.episode, model.idle.episode, model.shift.into_episode()];
-        episodes.into_iter().flatten().for_each(|episode| episode.resolve(now, now, scene));
+        model.into_episodes().for_each(|episode| episode.resolve(now, now, scene));
     }
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use wattmesh_protocol::{DAY, HOUR, Millis};
 
 use super::hours::Hour;
-use crate::detect::{Scene, quantile};
+use crate::detect::{Scene, quantile, quiet_level, weekday};
 use crate::{Band, Vote};
 
 const DAYS: usize = 28;
@@ -189,7 +189,9 @@ impl Baseline {
             return None;
         }
         let at = |field: fn(&Day) -> f32, share| quantile(days.iter().map(field), share);
-        let floors = [0.1, 0.5, 0.9].map(|share| at(|day| day.floor, share));
+        let quiet =
+            quiet_level(days.iter().map(|day| (weekday(i64::from(day.number) * DAY), day.floor)), 0.1);
+        let floors = [quiet, at(|day| day.floor, 0.5), at(|day| day.floor, 0.9)];
         let peak = at(|day| day.peak, 0.7);
         let celsius = || days.iter().map(|day| f64::from(day.celsius));
         let nature = match () {

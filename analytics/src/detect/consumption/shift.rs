@@ -12,7 +12,6 @@ use super::stretch::Stretch;
 use crate::Vote;
 use crate::cleaning::Sample;
 use crate::detect::{Episode, Scene};
-use crate::wording::length;
 
 /// An hour below this share of a quiet day's base load is low. One failed phase of three leaves two thirds.
 const LOW: f64 = 0.72;
@@ -71,10 +70,13 @@ impl Shift {
         let (is_high, is_low) = (hour.mean > raised_floor(&baseline), hour.mean < LOW * quiet_floor);
         let expected = profile.expected(hour.start);
         if let Some(ended) = self.stretch.take_if(|stretch| stretch.is_over(hour, is_high, expected)) {
-            if self.episode.is_some() && self.habit(&ended).is_none() {
-                profile.forget_since(ended.start);
+            if let Some(episode) = self.episode.take() {
+                if self.habit(&ended).is_none() {
+                    profile.forget_since(ended.start);
+                }
+                episode.resolve(ended.last, now.time, scene);
+                self.previous = Some(Box::new(ended));
             }
-            self.close(ended.last, ended, now, scene);
         }
         let Some(mut stretch) =
             self.stretch.or_else(|| (is_high || is_low).then(|| Stretch::new(is_high, hour.start)))
@@ -86,9 +88,9 @@ impl Shift {
 
         let is_normal_now = stretch.lasted() >= if stretch.is_high { normal_after / 2 } else { normal_after };
         self.stretch = Some(stretch).filter(|_| !is_normal_now);
-        let Some(episode) = self.episode.as_mut().filter(|_| is_normal_now) else { return Outcome::Nothing };
-        episode.alert.message += &format!(". After {}, this counts as normal", length(stretch.lasted()));
-        self.close(now.time, stretch, now, scene);
+        let Some(episode) = self.episode.take_if(|_| is_normal_now) else { return Outcome::Nothing };
+        episode.accept(now.time, scene);
+        self.previous = Some(Box::new(stretch));
         Outcome::NewNormal
     }
 
@@ -129,13 +131,6 @@ impl Shift {
             episode.alert.message.extend(excuse.map(|excuse| format!(", but {excuse}")));
             self.episode =
                 Some(episode.fire(if excuse.is_some() { Severity::Info } else { Severity::Warning }, scene));
-        }
-    }
-
-    fn close(&mut self, end: Millis, stretch: Stretch, now: &Sample, scene: &mut Scene<'_>) {
-        if let Some(episode) = self.episode.take() {
-            episode.resolve(end, now.time, scene);
-            self.previous = Some(Box::new(stretch));
         }
     }
 }

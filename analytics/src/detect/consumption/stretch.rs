@@ -76,7 +76,7 @@ impl Stretch {
         } else {
             self.out_of_line >= 4 && share < SHORTFALL && self.swings_less(baseline)
         };
-        if !is_plain || self.lasted() < DAY.max(now.holds()) {
+        if !is_plain || self.lasted() < DAY.max(if self.is_high { 2 } else { 1 } * now.holds()) {
             return None;
         }
         let (name, unit, lasted) = (name(scene.series), scene.unit(now), length(self.lasted()));

@@ -16,6 +16,7 @@ const SHORTEST: Millis = 30 * MINUTE;
 const CHANCE: f64 = 1e-6;
 /// How long it may rest at the value where it spends its nights or weekends: over a closure.
 const CLOSURE: Millis = 17 * DAY;
+const LONG_WEEKEND: Millis = 4 * DAY;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Stuck {
@@ -66,7 +67,7 @@ impl Stuck {
             }
             return self.episode.is_some();
         }
-        if self.run.repeats > 0 || sample.time >= self.midnight {
+        if self.run.repeats > 0 || !(self.midnight - 2 * DAY..self.midnight).contains(&sample.time) {
             self.end_run(sample, scene);
         }
         self.today.changes += 1;
@@ -90,10 +91,10 @@ impl Stuck {
             let did = if episode.alert.kind == AlertKind::Stuck { "was stuck at" } else { "read" };
             episode.alert.message = format!("{} {did} {value} for {lasted}", name(scene.series));
             episode.resolve(next.time, next.time, scene);
-        } else {
+        } else if value != 0.0 {
             self.today.repeats = self.today.repeats.saturating_add(run.repeats);
         }
-        if next.time >= self.midnight {
+        if !(self.midnight - 2 * DAY..self.midnight).contains(&next.time) {
             self.midnight = (next.time.div_euclid(DAY) + 1) * DAY;
             if self.past.len() == DAYS {
                 self.past.pop_front();
@@ -105,7 +106,8 @@ impl Stuck {
     #[cold]
     fn judge(&mut self, sample: &Sample, profile: &Profile, scene: &mut Scene<'_>) {
         if let Some(episode) = &mut self.episode {
-            if self.run.length >= DAY {
+            if self.run.length >= DAY && episode.alert.severity < Severity::Critical {
+                episode.alert.message = message(sample, self.run.length, scene);
                 episode.escalate(Severity::Critical, sample.time, scene);
             }
             return;
@@ -117,11 +119,6 @@ impl Stuck {
         if is_saturated || self.run.length <= longest || self.run.repeats <= most || scene.is_thinned {
             return;
         }
-        let (value, lasted) = (quantity(sample.value, &scene.unit(sample)), length(self.run.length));
-        let message = format!(
-            "{} has read exactly {value} for {lasted}; it usually changes sooner",
-            name(scene.series)
-        );
         let kind = match () {
             () if sample.value != 0.0 || !scene.is_load() => AlertKind::Stuck,
             () if scene.is_export() => AlertKind::ExportStopped,
@@ -129,7 +126,8 @@ impl Stuck {
         };
         let episode =
             Episode::new("stuck", kind, self.run.start, sample, profile.expected(sample.time), scene);
-        self.episode = Some(episode.saying(message).fire(Severity::Warning, scene));
+        self.episode =
+            Some(episode.saying(message(sample, self.run.length, scene)).fire(Severity::Warning, scene));
     }
 
     fn limits(&self, value: f64) -> (Millis, u32) {
@@ -137,20 +135,28 @@ impl Stuck {
         let (changes, repeats) =
             days().fold((0.0, 0.0), |(c, r), day| (c + f64::from(day.changes), r + f64::from(day.repeats)));
         let chance = (repeats + 1.0) / (changes + repeats + 2.0);
+        let is_a_rest = |day: &&Day| !day.was_stuck && day.longest >= (12 * HOUR / MINUTE) as f32;
+        let rests = days().filter(is_a_rest).filter(|day| day.value == value as f32).count();
         // Before it has seen a weekend, only a meter that hardly ever repeats itself can be judged.
         if changes < 20.0 || (self.past.len() < 7 && (chance > 0.1 || value == 0.0)) {
-            return (Millis::MAX, u32::MAX);
+            // Even one that seldom changes does not stay put for longer than a long weekend.
+            return if changes >= 4.0 && value != 0.0 && rests == 0 {
+                (LONG_WEEKEND, 3)
+            } else {
+                (Millis::MAX, u32::MAX)
+            };
         }
-        let healthy = quantile(days().filter(|day| !day.was_stuck).map(|day| day.longest), 0.95);
+        // Time spent switched off says nothing about how long it stays at another value, here or in `chance`.
+        let length_of = |day: &Day| if day.value == 0.0 && value != 0.0 { 0.0 } else { day.longest };
+        let healthy = quantile(days().filter(|day| !day.was_stuck).map(length_of), 0.95);
         // A run that had an alert counts only if one comes on most days.
-        let habit = quantile(days().map(|day| day.longest), 0.5);
-        let rests_here = days()
-            .filter(|day| {
-                !day.was_stuck && day.value == value as f32 && day.longest >= (12 * HOUR / MINUTE) as f32
-            })
-            .count()
-            >= 3;
-        let longest = if rests_here { CLOSURE } else { (2.0 * healthy.max(habit)) as Millis * MINUTE };
+        let habit = quantile(days().map(length_of), 0.5);
+        let longest = if rests >= 3 { CLOSURE } else { (2.0 * healthy.max(habit)) as Millis * MINUTE };
         (longest, CHANCE.log(chance) as u32)
     }
+}
+
+fn message(sample: &Sample, lasted: Millis, scene: &Scene<'_>) -> String {
+    let (name, value) = (name(scene.series), quantity(sample.value, &scene.unit(sample)));
+    format!("{name} has read exactly {value} for over {}; it usually changes sooner", length(lasted))
 }

@@ -10,7 +10,7 @@ use wattmesh_protocol::{AlertKind, Flags, HOUR, MINUTE, Millis, Outlier, Pace, P
 
 use self::window::{BUCKETS, Sums, Window};
 use super::routine::Routine;
-use super::{DEAD_FOR_GOOD, Detector, Episode, Scene};
+use super::{DEAD_FOR_GOOD, Detector, Episode, STANDBY_FOR_GOOD, Scene};
 use crate::cleaning::{Marks, Sample};
 use crate::wording::between;
 
@@ -78,7 +78,7 @@ impl Sigma {
     #[cold]
     fn judge(&self, recent: &mut Recent, sums: Sums, sample: &Sample, scene: &mut Scene<'_>) {
         let (Sample { time, value, .. }, mean) = (*sample, sums.mean());
-        if let Some(ended) = recent.run.take_if(|run| !self.goes_on(run, sample, scene)) {
+        if let Some(ended) = recent.run.take_if(|run| !self.goes_on(run, recent.last, sample, scene)) {
             ended.episode.resolve(time, time, scene);
         }
         // Without a floor, the last digit of a steady series would be an outlier.
@@ -99,10 +99,10 @@ impl Sigma {
     }
 
     /// Takes the next reading, unless it is normal again or the run has become the whole window.
-    fn goes_on(&self, run: &mut Run, sample: &Sample, scene: &Scene<'_>) -> bool {
+    fn goes_on(&self, run: &mut Run, last: f64, sample: &Sample, scene: &Scene<'_>) -> bool {
         let lasted = sample.time - run.episode.alert.start;
         let is_the_new_normal = if run.is_dead {
-            lasted >= DEAD_FOR_GOOD
+            lasted >= if sample.value == last { DEAD_FOR_GOOD } else { STANDBY_FOR_GOOD }
         } else {
             run.readings >= self.min_readings && lasted >= self.window.0
         };
@@ -129,7 +129,7 @@ fn open(
     }
     let bounds = routine.bounds(scene);
     // A young series' bounds are wide, but tenfold is news whatever its range.
-    let is_tenfold = mean > 0.0 && value >= 8.0 * mean && value >= 2.0 * high;
+    let is_tenfold = mean > 0.0 && value >= 6.0 * mean && value >= 2.0 * high;
     let is_far_below =
         value < if low > 0.0 && scene.is_load() && routine.is_seasoned() { 0.3 * low } else { low };
     let (kind, edge) = match value {
@@ -141,11 +141,12 @@ fn open(
         }
         _ => return None,
     };
-    // Before a load has shown a whole week, a few times its peak may be just its first morning.
-    let may_be_routine = scene.is_load() && !routine.is_seasoned() && !is_tenfold && value < 4.0 * high;
-    let is_mild = kind == AlertKind::Spike && (may_be_routine || routine.has_seen(value));
-    let severity = if is_mild { Severity::Info } else { Severity::Warning };
     let is_dead = kind == AlertKind::Dropout && scene.is_load() && value.abs() <= 0.1 * low;
+    // Before a load has shown a whole week, anything short of that may be just its first morning or night.
+    let is_drastic = is_dead || (is_tenfold && high > 0.0 && !scene.is_export());
+    let may_be_routine = scene.is_load() && high >= 0.0 && !routine.is_seasoned() && !is_drastic;
+    let is_mild = may_be_routine || (kind == AlertKind::Spike && routine.has_seen(value));
+    let severity = if is_mild { Severity::Info } else { Severity::Warning };
     let context = format!("it is usually {}", between(low, high, &scene.unit(sample)));
     let episode = Episode::new("sigma", kind, sample.time, sample, mean, scene).showing(context, scene);
     Some(Box::new(Run {
@@ -153,12 +154,13 @@ fn open(
         edge,
         readings: 1,
         is_dead,
-        is_fault: !(may_be_routine && is_mild),
+        is_fault: routine.is_seasoned() || !(may_be_routine || (is_dead && value != 0.0)),
     }))
 }
 
 impl Detector for Sigma {
     type Memory = Recent;
+    const FORGETS_AT: Marks = Marks::RESTART;
 
     fn inspect(&self, recent: &mut Recent, samples: &[Sample], scene: &mut Scene<'_>) {
         let (bucket_width, least) = (self.window.0 / BUCKETS, f64::from(self.min_readings));
@@ -166,6 +168,10 @@ impl Detector for Sigma {
         for sample in samples {
             if sample.marks.contains(Marks::FINER) {
                 recent.routine.relearn();
+            }
+            if sample.marks.contains(Marks::BACK) {
+                sums = recent.window.forget_newest();
+                recent.seen = recent.seen.min(sums.count as u32);
             }
             if !sample.is_fit_to_judge() {
                 continue;

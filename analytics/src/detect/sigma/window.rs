@@ -33,7 +33,7 @@ struct Bucket {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Sums {
     pivot: f64,
-    count: f64,
+    pub count: f64,
     distances: f64,
     squares: f64,
     peak_squares: f64,
@@ -109,6 +109,13 @@ impl Window {
             }
         }
         sums.add(&reading, 1.0);
+    }
+
+    /// Takes out the newest reading, whose time was wrong.
+    #[cold]
+    pub fn forget_newest(&mut self) -> Sums {
+        self.buckets.pop_back();
+        self.rebuild()
     }
 
     #[cold]

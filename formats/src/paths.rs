@@ -7,7 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use jiff::civil::Date;
-use wattmesh_formats::meter_name;
+
+use crate::meter_name;
 
 /// For each of these absolute paths, the shortest end of it that no other meter's has.
 pub fn meters(paths: &[PathBuf]) -> Vec<String> {
@@ -29,6 +30,15 @@ pub fn meters(paths: &[PathBuf]) -> Vec<String> {
     }
     let name = |place: &Vec<String>| endings(place).find(|end| sharing[end] == 1).unwrap_or(place).join("/");
     places.iter().map(name).collect()
+}
+
+/// The meter of a file that a glob found below `root`. It does not depend on other files, which come and go.
+pub fn meter_below(root: &Path, path: &Path) -> String {
+    let (mut place, is_dated) = parts(&Path::new("/").join(path.strip_prefix(root).unwrap_or(Path::new(""))));
+    if !is_dated || place.is_empty() {
+        place.push(meter_name(path));
+    }
+    place.join("/")
 }
 
 /// The shortest first.
@@ -82,5 +92,12 @@ mod tests {
             let paths: Vec<_> = paths.split(' ').map(|path| Path::new("/data").join(path)).collect();
             assert_eq!(meters(&paths).join(" "), expected);
         }
+    }
+
+    #[test]
+    fn the_folders_that_a_glob_matches_are_part_of_the_name() {
+        let paths = ["flat.csv", "2018.csv", "north/main.csv", "b0/2018.csv", "2024/03/flat.csv"];
+        let names = paths.map(|path| meter_below(Path::new("/data"), &Path::new("/data").join(path)));
+        assert_eq!(names, ["flat", "2018", "north/main", "b0", "flat"]);
     }
 }
