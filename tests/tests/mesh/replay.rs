@@ -192,3 +192,12 @@ fn a_replay_that_cannot_work_says_why() {
     mesh.aggregator.stop();
     assert!(fails(&mut mesh.cli(&["replay", "old.csv"])).contains("no answer from an aggregator"));
 }
+
+#[test]
+fn an_agent_and_an_aggregator_take_a_suggested_plan_as_it_is() {
+    let mut mesh = aggregator_with(Mesh::init(), &table("flat", 0..500, steady));
+    fs::write(mesh.path("plan.toml"), mesh.run(&["plan", "suggest", "old.csv"])).unwrap();
+    assert!(mesh.run(&["plan", "create", "plan.toml"]).contains("suggested"));
+    mesh.agent.configure("plan_file = 'plan.toml'");
+    mesh.agent.start();
+}
