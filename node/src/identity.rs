@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use rustls::RootCertStore;
+use rustls::client::{ClientConfig, WantsClientCert};
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::{ConfigBuilder, RootCertStore};
 use serde::Deserialize;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -85,11 +86,11 @@ impl IdentityFiles {
     deprecated,
     reason = "the post-quantum provider would cost the agent megabytes, and each handshake kilobytes"
 )]
-pub fn crypto() -> Arc<CryptoProvider> {
+pub(crate) fn crypto() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 
-pub fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
+pub(crate) fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
     let certificates: Vec<_> = CertificateDer::pem_file_iter(path)
         .and_then(Iterator::collect)
         .with_context(|| format!("cannot read a certificate from {}", path.display()))?;
@@ -99,6 +100,17 @@ pub fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
 
 pub(crate) fn private_key(path: &Path) -> Result<PrivateKeyDer<'static>> {
     PrivateKeyDer::from_pem_file(path).with_context(|| format!("cannot read a key from {}", path.display()))
+}
+
+/// For a server outside the mesh, which is trusted by this authority or else by the system's.
+pub fn outside_tls(ca_file: Option<&Path>) -> Result<ConfigBuilder<ClientConfig, WantsClientCert>> {
+    let mut roots = RootCertStore::empty();
+    match ca_file {
+        Some(path) => roots = authorities(path)?,
+        None => _ = roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs),
+    }
+    let builder = ClientConfig::builder_with_provider(crypto()).with_safe_default_protocol_versions()?;
+    Ok(builder.with_root_certificates(roots))
 }
 
 pub(crate) fn authorities(path: &Path) -> Result<RootCertStore> {

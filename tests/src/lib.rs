@@ -8,6 +8,7 @@
 
 mod broker;
 mod checkout;
+mod endpoint;
 mod flats;
 mod mesh;
 mod meters;
@@ -21,6 +22,7 @@ mod wait;
 
 pub use broker::Broker;
 pub use checkout::{checkout, installed, program, shared_data};
+pub use endpoint::{Call, Endpoint};
 pub use flats::faulty_flats;
 pub use mesh::Mesh;
 pub use meters::Meters;

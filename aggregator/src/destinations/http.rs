@@ -8,12 +8,12 @@ use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
 use jiff::fmt::rfc2822::DateTimeParser;
+use rustls::ClientConfig;
 use serde::Deserialize;
 use ureq::http::{StatusCode, Uri};
-use ureq::tls::{Certificate, TlsConfig};
-use wattmesh_node::identity::{certificates, crypto};
+use wattmesh_node::identity::outside_tls;
 
-use super::{ANSWER_WITHIN, Confined, Failure, Site};
+use super::{ANSWER_WITHIN, Confined, Failure, Site, tls};
 
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(3600);
 /// How much of a server's explanation is kept.
@@ -98,13 +98,9 @@ impl Auth {
         Ok(Some((format!("Basic {}", BASE64_STANDARD.encode(format!("{username}:{password}"))), password)))
     }
 
-    fn tls(&self, site: &Site) -> Result<TlsConfig> {
-        let roots = match &self.ca_file {
-            Some(file) => certificates(&file.under(&site.secrets_dir))?,
-            None => rustls_native_certs::load_native_certs().certs,
-        };
-        let roots = roots.iter().map(|root| Certificate::from_der(root).to_owned());
-        Ok(TlsConfig::builder().unversioned_rustls_crypto_provider(crypto()).root_certs(roots.into()).build())
+    fn tls(&self, site: &Site) -> Result<ClientConfig> {
+        let ca_file = self.ca_file.as_ref().map(|file| file.under(&site.secrets_dir));
+        Ok(outside_tls(ca_file.as_deref())?.with_no_client_auth())
     }
 }
 
@@ -119,11 +115,10 @@ pub struct Endpoint {
 impl Endpoint {
     pub fn new(url: Url, auth: &Auth, token_scheme: &str, site: &Site) -> Result<Endpoint> {
         // A proxy from the environment, or a redirect, would be handed the credentials.
-        let mut http = ureq::Agent::config_builder().proxy(None).max_redirects(0).http_status_as_error(false);
-        if url.0.scheme_str() == Some("https") {
-            http = http.tls_config(auth.tls(site)?);
-        }
-        let http = http.user_agent("wattmesh").timeout_global(Some(ANSWER_WITHIN)).build().into();
+        let http = ureq::Agent::config_builder().proxy(None).max_redirects(0).http_status_as_error(false);
+        let http = http.user_agent("wattmesh").timeout_global(Some(ANSWER_WITHIN)).build();
+        let is_tls = url.0.scheme_str() == Some("https");
+        let http = if is_tls { tls::client(http, auth.tls(site)?) } else { http.into() };
         let (authorization, secret) = auth.header(token_scheme, site)?.unzip();
         let encoded = authorization.as_deref().and_then(|header| header.rsplit(' ').next());
         let secrets = [encoded, secret.as_deref(), url.0.query(), Some(url.0.path().trim_start_matches('/'))];

@@ -6,6 +6,7 @@ mod http;
 mod influx;
 mod json;
 mod mqtt;
+mod tls;
 
 use std::path::{Component, Path, PathBuf};
 use std::time::Duration;

@@ -12,7 +12,7 @@ use percent_encoding::percent_decode_str;
 use rumqttc::{MqttOptions, TlsConfiguration, Transport};
 use serde::Deserialize;
 
-use crate::identity::{authorities, certificates, crypto, private_key};
+use crate::identity::{certificates, outside_tls, private_key};
 
 #[derive(Clone, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -75,14 +75,7 @@ impl Mqtt {
     }
 
     fn tls(&self) -> Result<rustls::ClientConfig> {
-        let mut roots = rustls::RootCertStore::empty();
-        match &self.ca_file {
-            Some(path) => roots = authorities(path)?,
-            None => _ = roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs),
-        }
-        let builder = rustls::ClientConfig::builder_with_provider(crypto())
-            .with_safe_default_protocol_versions()?
-            .with_root_certificates(roots);
+        let builder = outside_tls(self.ca_file.as_deref())?;
         match (&self.cert_file, &self.key_file) {
             (Some(cert), Some(key)) => {
                 Ok(builder.with_client_auth_cert(certificates(cert)?, private_key(key)?)?)

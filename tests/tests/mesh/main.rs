@@ -5,6 +5,7 @@ mod commands;
 mod crashes;
 mod damage;
 mod detection;
+mod feeds;
 mod frames;
 mod liveness;
 mod mqtt;
