@@ -56,14 +56,17 @@ fn explain(mut error: toml::de::Error, text: &str) -> String {
     let at = error.span().map_or(0, |span| text.floor_char_boundary(span.start));
     let number = text[..at].matches('\n').count();
     let line = text.lines().nth(number).unwrap_or_default().to_lowercase();
-    if !["pas", "pw", "token", "secret", "auth", "@"].iter().any(|sign| line.contains(sign)) {
+    if !["pas", "pw", "token", "secret", "auth", "@", "http"].iter().any(|sign| line.contains(sign)) {
         error.set_input(Some(text));
         return error.to_string();
     }
     let quotes_the_value = error.message().starts_with("invalid");
     let cause = error.message().rsplit_once(", expected").filter(|_| quotes_the_value);
     let cause = cause.map_or(error.message().into(), |(_, expected)| format!("expected{expected}"));
-    format!("TOML parse error at line {}: {cause}", number + 1)
+    let is_key = |key: &&str| key.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
+    let key = line.split_once('=').map(|(key, _)| key.trim()).filter(is_key);
+    let key = key.map_or(String::new(), |key| format!("`{key}`: "));
+    format!("TOML parse error at line {}: {key}{cause}", number + 1)
 }
 
 /// From its first key to its last value.

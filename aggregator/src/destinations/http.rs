@@ -121,7 +121,8 @@ impl Endpoint {
         let http = if is_tls { tls::client(http, auth.tls(site)?) } else { http.into() };
         let (authorization, secret) = auth.header(token_scheme, site)?.unzip();
         let encoded = authorization.as_deref().and_then(|header| header.rsplit(' ').next());
-        let secrets = [encoded, secret.as_deref(), url.0.query(), Some(url.0.path().trim_start_matches('/'))];
+        let secrets =
+            [encoded, secret.as_deref(), url.0.query(), Some(url.0.path()).filter(|path| *path != "/")];
         let secrets =
             secrets.into_iter().flatten().filter(|text| !text.is_empty()).map(String::from).collect();
         Ok(Endpoint { http, url, authorization, secrets })

@@ -149,6 +149,13 @@ mod tests {
     use super::*;
 
     #[test]
+    fn only_a_partial_write_with_a_count_spares_the_search_for_what_was_refused() {
+        let answers =
+            ["partial write: points beyond retention policy dropped=12\"}", "partial write: dropped=0", "no"];
+        assert_eq!(answers.map(dropped_points), [Some(12), None, None]);
+    }
+
+    #[test]
     fn names_are_escaped_and_what_has_no_line_is_counted() {
         let mut catalog = Catalog::default();
         let labels =

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use serde::Deserialize;
 use wattmesh_analytics::{Plan, PlanFile, Selection, Tier};
@@ -81,8 +81,7 @@ impl Spec {
     /// Checks all that can be checked with no aggregator.
     pub fn parse(text: &str) -> Result<Spec> {
         ensure!(text.len() <= MAX_BYTES, "a plan is at most {MAX_BYTES} bytes");
-        let file: PlanFile<Destination, Delivery> = config::parse(text, Path::new(""))
-            .map_err(|error| anyhow!(without_values(&error.to_string())))?;
+        let file: PlanFile<Destination, Delivery> = config::parse(text, Path::new(""))?;
         let spec = Spec {
             stages: file.plan(Tier::Stored),
             name: file.name,
@@ -132,26 +131,6 @@ impl Spec {
     }
 }
 
-/// A TOML error quotes its line and may quote a value. Outside the stages, either may be a secret.
-fn without_values(error: &str) -> String {
-    if error.starts_with("stage ") {
-        return error.into();
-    }
-    let hide = |line: &str| match line.split_once('|').map(|(margin, quoted)| (margin.trim(), quoted)) {
-        Some(("", _)) => None,
-        Some((number, quoted)) if number.parse::<usize>().is_ok() => {
-            let is_key = |key: &&str| key.chars().all(|c| c.is_ascii_alphanumeric() || " ._-".contains(c));
-            let key = quoted.split_once('=').map(|(key, _)| key).filter(is_key)?;
-            Some(format!("{number} |{key}= …"))
-        }
-        _ => match line.rsplit_once(", expected").filter(|_| line.starts_with("invalid type")) {
-            Some((_, expected)) => Some(format!("invalid type, expected{expected}")),
-            None => Some(line.into()),
-        },
-    };
-    error.lines().filter_map(hide).collect::<Vec<_>>().join("\n")
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -164,9 +143,10 @@ mod tests {
     fn a_mistake_is_located_and_its_value_is_not_repeated() {
         for (lines, cause) in [
             ("auth.tokn = 'hunter2'", "unknown field `tokn`"),
-            ("auth = 'hunter2'", "auth = …"),
+            ("auth = 'hunter2'", "`auth`: expected"),
             ("auth = { token = 'hunter2', colour = 1 }", "destination 1 (webhook) is wrong"),
             ("auth.token = 'hunter2", "line 4"),
+            ("uri = 'https://localhost/hunter2'", "unknown field `uri`"),
             ("auth.password = 'hunter2'", "no `username`"),
         ] {
             let error = refusal(&format!("kind = 'webhook'\nurl = 'http://localhost'\n{lines}"));

@@ -80,7 +80,10 @@ fn https_reaches_only_a_server_that_it_trusts() {
     failing(&mesh, "all", 0, "certificate");
     edit(&mesh, "all", &[&trusting("server.pem")]);
     let status = caught_up(&mesh, meters.written.len(), "all", 0);
-    assert!(status["last_error"]["cause"].as_str().unwrap().contains("beyond retention policy"), "{status}");
+    assert!(
+        status["last_error"]["cause"].as_str().unwrap().contains("partial write: points beyond"),
+        "{status}"
+    );
     assert_eq!(status["dropped"]["refused"], meters.written.len());
 }
 
