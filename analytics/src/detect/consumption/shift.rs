@@ -69,14 +69,14 @@ impl Shift {
 
         let (is_high, is_low) = (hour.mean > raised_floor(&baseline), hour.mean < LOW * quiet_floor);
         let expected = profile.expected(hour.start);
-        if let Some(ended) = self.stretch.take_if(|stretch| stretch.is_over(hour, is_high, expected)) {
-            if let Some(episode) = self.episode.take() {
-                if self.habit(&ended).is_none() {
-                    profile.forget_since(ended.start);
-                }
-                episode.resolve(ended.last, now.time, scene);
-                self.previous = Some(Box::new(ended));
+        if let Some(ended) = self.stretch.take_if(|stretch| stretch.is_over(hour, is_high, expected))
+            && let Some(episode) = self.episode.take()
+        {
+            if self.habit(&ended).is_none() {
+                profile.forget_since(ended.start);
             }
+            episode.resolve(ended.last, now.time, scene);
+            self.previous = Some(Box::new(ended));
         }
         let Some(mut stretch) =
             self.stretch.or_else(|| (is_high || is_low).then(|| Stretch::new(is_high, hour.start)))
