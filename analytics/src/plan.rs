@@ -2,7 +2,7 @@
 
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
-use wattmesh_protocol::{HOUR, Period, Series};
+use wattmesh_protocol::{Period, Series};
 use wildmatch::WildMatch;
 
 use crate::detect::{
@@ -63,7 +63,8 @@ pub struct Plan {
     /// Series outside it do not come out.
     source: Selection,
     pub(crate) seed: u64,
-    pub(crate) heartbeat: Option<Period>,
+    /// `Some` in an agent, with the user's setting if there is one.
+    pub(crate) heartbeat: Option<Option<Period>>,
 }
 
 /// Where a plan runs. The default detectors are shared out so that each series meets each of them once.
@@ -250,7 +251,7 @@ impl<D, R> PlanFile<D, R> {
             stages,
             source: if is_edge { Selection::default() } else { self.source.clone() },
             seed: self.seed,
-            heartbeat: is_edge.then_some(self.heartbeat.unwrap_or(Period(HOUR))),
+            heartbeat: is_edge.then_some(self.heartbeat),
         }
     }
 }

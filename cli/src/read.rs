@@ -10,7 +10,7 @@ use log::warn;
 use wattmesh_analytics::{Pipeline, PlanFile, Report, Stages, Supply, Tier};
 use wattmesh_formats::meter_name;
 use wattmesh_formats::output::CsvWriter;
-use wattmesh_protocol::{Catalog, Columns, Grouper, Reading, Rows, SeriesId};
+use wattmesh_protocol::{Catalog, Columns, Flags, Grouper, Reading, Rows, SeriesId};
 
 use crate::hints::HintFlags;
 use crate::input;
@@ -53,12 +53,15 @@ impl Read {
             (Catalog::default(), Grouper::default(), Columns::default());
         let (mut csv, mut text) = (CsvWriter::new(self.flags).with_weights(self.weights), Vec::new());
         let mut out = io::stdout().lock();
+        let (mut read, mut kept, mut late) = (0, 0, 0);
         csv.header(&mut text);
         let outcome = input::read_all(&self.files, &hints, &mut catalog, |catalog, rows| {
             if let Some(flagger) = &mut flagger {
                 grouper.group(rows, &mut columns);
                 flagger.inspect(catalog, &mut columns, &mut Report::default());
+                late += columns.flags.iter().filter(|flags| flags.contains(Flags::LATE)).count();
                 chain.transform(catalog, Supply::Recorded, &mut columns, &mut Report::default());
+                (read, kept) = (read + rows.len(), kept + columns.len());
                 csv.readings(&mut text, catalog, in_order_of(rows, &columns));
             } else {
                 csv.rows(&mut text, catalog, rows);
@@ -69,6 +72,14 @@ impl Read {
         });
         chain.flush(&mut catalog, &mut columns, &mut Report::default());
         csv.readings(&mut text, &catalog, in_order_of(&Rows::default(), &columns));
+        if transforms {
+            eprintln!("The plan made {} readings of {read}.", kept + columns.len());
+            if late > 0 {
+                warn!(
+                    "{late} readings are older than one before them; stages expect each series in order of time"
+                );
+            }
+        }
         outcome.and(out.write_all(&text).map_err(Into::into))
     }
 }

@@ -46,6 +46,10 @@ pub fn parse<T: DeserializeOwned>(text: &str, folder: &Path) -> Result<T> {
         }
     }
     T::deserialize(Deserializer::from(root)).map_err(|error| {
+        // A check of a whole list names the stage itself, and has only the list's first line.
+        if error.message().starts_with("stage ") {
+            return anyhow!("{}", error.message());
+        }
         let place = error.span().and_then(|at| places.iter().find(|(span, _)| span.contains(&at.start)));
         anyhow!("{}{}", place.map_or("", |(_, name)| name), explain(error, text))
     })

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use clap::{Arg, ArgAction, Command, value_parser};
+use lexopt::Arg::{Long, Short};
 use log::{error, info};
 use sd_notify::NotifyState;
 use serde::de::DeserializeOwned;
@@ -39,25 +39,49 @@ pub trait Daemon: Sized {
     fn stop(self) -> impl Future<Output = Result<()>>;
 }
 
-pub fn main<D: Daemon>() -> ExitCode {
-    let file = Arg::new("config").long("config").value_name("FILE").value_parser(value_parser!(PathBuf));
-    let check = Arg::new("check").long("check").action(ArgAction::SetTrue);
-    let arguments = Command::new(D::NAME)
-        .about(D::ABOUT)
-        .version(env!("CARGO_PKG_VERSION"))
-        .arg(file.required(true).help("The TOML file with its settings"))
-        .arg(check.help("Check the settings and the files that they name, then exit"))
-        .get_matches();
-    let path: &PathBuf = arguments.get_one("config").expect("clap requires it");
+const OPTIONS: &str = "Options:
+      --config FILE  The TOML file with its settings
+      --check        Check the settings and the files that they name, then exit
+  -h, --help         Print help
+  -V, --version      Print version";
 
+/// The settings' path, and whether only to check them. clap would add 300 KB to an agent.
+fn arguments<D: Daemon>() -> Result<(PathBuf, bool), lexopt::Error> {
+    let (mut parser, mut path, mut only_check) = (lexopt::Parser::from_env(), None, false);
+    let say = |text: String| {
+        println!("{text}");
+        std::process::exit(0)
+    };
+    while let Some(argument) = parser.next()? {
+        match argument {
+            Long("config") => path = Some(parser.value()?.into()),
+            Long("check") => only_check = true,
+            Short('h') | Long("help") => say(format!("{}\n\n{}\n\n{OPTIONS}", D::ABOUT, usage::<D>())),
+            Short('V') | Long("version") => say(format!("{} {}", D::NAME, env!("CARGO_PKG_VERSION"))),
+            _ => return Err(argument.unexpected()),
+        }
+    }
+    Ok((path.ok_or("--config FILE is required")?, only_check))
+}
+
+fn usage<D: Daemon>() -> String {
+    format!("Usage: {} --config FILE [--check]", D::NAME)
+}
+
+pub fn main<D: Daemon>() -> ExitCode {
+    let Ok((path, only_check)) =
+        arguments::<D>().map_err(|error| eprintln!("error: {error}\n\n{}", usage::<D>()))
+    else {
+        return ExitCode::from(2);
+    };
     prepare_process("info");
-    let outcome = config::load(path).and_then(|config| {
+    let outcome = config::load(&path).and_then(|config| {
         D::check(&config).with_context(|| path.display().to_string())?;
-        if arguments.get_flag("check") {
+        if only_check {
             println!("{} is valid", path.display());
             return Ok(());
         }
-        actix::System::new().block_on(run::<D>(config, path))
+        actix::System::new().block_on(run::<D>(config, &path))
     });
     outcome.map_or_else(|error| fail(error), |()| ExitCode::SUCCESS)
 }

@@ -95,7 +95,7 @@ impl Block {
         if !self.weights.is_empty() {
             let mut as_values = Columns::default();
             codec::decode(&self.weights, &mut as_values)?;
-            let are_fit = as_values.values.iter().all(|weight| (1.0..f64::INFINITY).contains(weight));
+            let are_fit = as_values.values.iter().all(|weight| (0.0..f64::INFINITY).contains(weight));
             require(as_values.len() == columns.len() && are_fit, "the weights do not match the columns")?;
             columns.weights = as_values.values;
         }

@@ -44,14 +44,26 @@ impl Packer {
             .map(Key)
             .zip(shares)
             .filter(|(_, (runs, findings))| !(runs.is_empty() && findings.is_empty()))
-            .map(|(key, (runs, findings))| self.batch(key, catalog, runs, findings))
+            .map(|(key, (runs, findings))| self.batch(key, catalog, columns, runs, findings))
             .collect()
     }
 
-    fn batch(&mut self, key: Key, catalog: &Catalog, mut runs: Vec<Run<'_>>, findings: Findings) -> Batch {
-        runs.sort_by_key(|run| run.series);
-        self.scratch.clear();
-        runs.into_iter().for_each(|run| self.scratch.push(run));
+    fn batch(
+        &mut self,
+        key: Key,
+        catalog: &Catalog,
+        all: &Columns,
+        mut runs: Vec<Run<'_>>,
+        findings: Findings,
+    ) -> Batch {
+        // One meter's backlog needs no copy, which matters on a small device.
+        let is_whole = runs.len() == all.runs().len() && runs.is_sorted_by(|a, b| a.series < b.series);
+        if !is_whole {
+            runs.sort_by_key(|run| run.series);
+            self.scratch.clear();
+            runs.into_iter().for_each(|run| self.scratch.push(run));
+        }
+        let columns = if is_whole { all } else { &self.scratch };
 
         let next = &mut self.next_sequences[usize::from(key.0)];
         let id = BatchId { stream: StreamId(self.first_stream.wrapping_add(key.0.into())), sequence: *next };
@@ -59,8 +71,8 @@ impl Packer {
         Batch {
             id,
             key,
-            readings: self.scratch.len() as u32,
-            block: Block::pack(catalog, &self.scratch),
+            readings: columns.len() as u32,
+            block: Block::pack(catalog, columns),
             findings,
             roll_call: None,
         }

@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use wattmesh_formats::output::CsvWriter;
 
@@ -80,6 +80,10 @@ impl Settings {
         let is_named_json =
             path.extension().is_some_and(|end| end == "jsonl" || end == "ndjson" || end == "json");
         let is_csv = self.format.map_or(!is_named_json, |format| format == Format::Csv);
+        let mut first = Vec::new();
+        File::open(&path)?.take(1).read_to_end(&mut first)?;
+        let is_mixed = first.first().is_some_and(|&byte| (byte == b'{') == is_csv);
+        ensure!(!is_mixed, "{} holds another format; move it away, or choose another `path`", path.display());
         let metadata = file.metadata()?;
         let mark = Mark { path, identity: identity(&metadata), length: metadata.len() };
         Ok(Output { file, mark, csv: is_csv.then(|| CsvWriter::new(true).with_weights(true)) })

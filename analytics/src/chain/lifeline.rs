@@ -2,34 +2,46 @@
 //!
 //! The stages still see these readings, so the sample is the one that the plan draws anywhere. They go
 //! at once and with weight one, and a stage's own copy is then left out, so estimates stay unbiased.
+//! A heartbeat that the stages have already passed over has no weight: others stand for it.
 
 use std::collections::{BTreeMap, VecDeque};
 
 use serde::{Deserialize, Serialize};
-use wattmesh_protocol::{Columns, Flags, Millis, Reading, SeriesId};
+use wattmesh_protocol::{Columns, Flags, HOUR, Millis, Reading, SeriesId};
 
 /// Heartbeats that are remembered, in case a window that is still open picks them too.
 const REMEMBERED: usize = 256;
+/// By default, heartbeats are at most one in this many readings, so that they never swamp a slow meter's sample.
+const ONE_IN: u32 = 100;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Lifeline {
-    every: Millis,
+    every: Option<Millis>,
     pulses: BTreeMap<SeriesId, Pulse>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 struct Pulse {
     last_sent: Option<Millis>,
+    unsent: u32,
     beats: VecDeque<Millis>,
 }
 
 impl Lifeline {
-    pub fn every(self, every: Millis) -> Self {
+    pub fn every(self, every: Option<Millis>) -> Self {
         Lifeline { every, ..self }
     }
 
     /// Replaces `out` with `kept` and what must pass of `input`, for the series that are `thinned`.
-    pub fn add_to(&mut self, kept: &Columns, input: &Columns, thinned: &[bool], out: &mut Columns) {
+    /// `is_holding` says that some window is still open.
+    pub fn add_to(
+        &mut self,
+        kept: &Columns,
+        input: &Columns,
+        thinned: &[bool],
+        is_holding: bool,
+        out: &mut Columns,
+    ) {
         let mut by_series = BTreeMap::<SeriesId, [Vec<Reading>; 2]>::new();
         out.clear();
         for (side, columns) in [kept, input].into_iter().enumerate() {
@@ -45,7 +57,7 @@ impl Lifeline {
             self.pulses
                 .entry(series)
                 .or_default()
-                .merge(kept, input, self.every)
+                .merge(kept, input, self.every, is_holding)
                 .into_iter()
                 .for_each(|reading| out.add(reading));
             out.end_run(series);
@@ -54,7 +66,13 @@ impl Lifeline {
 }
 
 impl Pulse {
-    fn merge(&mut self, mut kept: Vec<Reading>, input: Vec<Reading>, every: Millis) -> Vec<Reading> {
+    fn merge(
+        &mut self,
+        mut kept: Vec<Reading>,
+        input: Vec<Reading>,
+        every: Option<Millis>,
+        is_holding: bool,
+    ) -> Vec<Reading> {
         let is_first_copy = |reading: &Reading| !reading.flags.contains(Flags::REPEATED);
         kept.retain(|reading| {
             !(reading.flags.contains(Flags::OUTLIER)
@@ -70,14 +88,22 @@ impl Pulse {
             if reading.flags.contains(Flags::OUTLIER) {
                 kept.push(reading);
             } else if kept_times.binary_search(&reading.time).is_err() {
-                if (reading.time - *last_sent).abs() < every {
+                self.unsent = self.unsent.saturating_add(1);
+                if (reading.time - *last_sent).abs() < every.unwrap_or(HOUR)
+                    || (every.is_none() && self.unsent < ONE_IN)
+                {
                     continue;
                 }
-                kept.push(Reading { flags: reading.flags | Flags::HEARTBEAT, ..reading });
+                let may_yet_be_drawn =
+                    is_holding && kept_times.last().is_none_or(|&last| last < reading.time);
+                kept.push(
+                    Reading { flags: reading.flags | Flags::HEARTBEAT, ..reading }
+                        .times(f64::from(may_yet_be_drawn)),
+                );
                 self.beats.push_back(reading.time);
                 self.beats.drain(..self.beats.len().saturating_sub(REMEMBERED));
             }
-            *last_sent = reading.time;
+            (*last_sent, self.unsent) = (reading.time, 0);
         }
         if kept.len() > stage_kept {
             kept.sort_by_key(|reading| reading.time);

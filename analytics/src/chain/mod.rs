@@ -211,7 +211,9 @@ impl Chain {
             *new = Link { stage: new.stage.clone(), ..old };
         }
         self.links = links;
-        self.lifeline = plan.heartbeat.map(|every| self.lifeline.take().unwrap_or_default().every(every.0));
+        self.lifeline = plan
+            .heartbeat
+            .map(|every| self.lifeline.take().unwrap_or_default().every(every.map(|every| every.0)));
         for (series, marked) in catalog.as_mut_slice().iter_mut().zip(self.marked.drain(..)) {
             series.thinned &= !marked;
         }
@@ -243,7 +245,13 @@ impl Chain {
         }
         self.mark_thinned(catalog);
         if let Some((lifeline, input)) = self.lifeline.as_mut().zip(input) {
-            lifeline.add_to(columns, &input, &self.marked, &mut self.spare);
+            lifeline.add_to(
+                columns,
+                &input,
+                &self.marked,
+                self.links.iter().any(|link| link.counts.held > 0),
+                &mut self.spare,
+            );
             dropped -= self.spare.len() as i64 - columns.len() as i64;
             std::mem::swap(columns, &mut self.spare);
         }

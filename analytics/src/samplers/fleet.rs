@@ -69,6 +69,8 @@ pub struct Fleet<S: Draw> {
     taken: u64,
     held: u64,
     candidates: usize,
+    /// The count of readings taken when the fleet's time was last worked out.
+    clocked: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -78,6 +80,9 @@ struct Member {
     /// Orders readings of one time by name, as series numbers differ from node to node.
     rank: u64,
     seen: u64,
+    /// Its latest time, and the fleet's count of readings when that came.
+    newest: Millis,
+    heard: u64,
 }
 
 impl Member {
@@ -96,7 +101,15 @@ impl Member {
 
 impl<S: Draw> Fleet<S> {
     pub fn new(settings: S) -> Self {
-        Fleet { settings, members: Vec::new(), open: BTreeMap::new(), taken: 0, held: 0, candidates: 0 }
+        Fleet {
+            settings,
+            members: Vec::new(),
+            open: BTreeMap::new(),
+            taken: 0,
+            held: 0,
+            candidates: 0,
+            clocked: 0,
+        }
     }
 
     /// Lets `fill` offer `count` readings to a window.
@@ -129,23 +142,49 @@ impl<S: Draw> Fleet<S> {
         }
     }
 
+    /// The median of the latest times of the series that still report, so that no one clock ends a window.
+    /// It is worked out only as often as keeps its cost per reading constant.
+    fn clock(&mut self, runs: &[Run<'_>]) -> Option<Millis> {
+        for run in runs {
+            if let Some(member) = &mut self.members[run.series.index()] {
+                (member.newest, member.heard) = (run.times[run.times.len() - 1], self.taken);
+            }
+        }
+        let fleet = self.members.len() as u64;
+        if 4 * (self.taken - self.clocked) < fleet {
+            return None;
+        }
+        self.clocked = self.taken;
+        let reporting = self
+            .members
+            .iter()
+            .flatten()
+            .filter(|member| member.seen > 0 && self.taken - member.heard <= 1000 * fleet);
+        let mut times: Vec<Millis> = reporting.map(|member| member.newest).collect();
+        let middle = times.len().checked_sub(1)? / 2;
+        Some(*times.select_nth_unstable(middle).1)
+    }
+
     /// Counts readings in order of time, as they would have arrived one by one.
     fn fill_by_count(&mut self, runs: &[Run<'_>], size: u64) {
         let mut runs = runs.to_vec();
         runs.sort_by_key(|run| self.members[run.series.index()].as_ref().map(|member| member.rank));
-        let (order, mut offered) = (by_time(&runs), vec![0; runs.len()]);
+        let (order, mut due) = (by_time(&runs), vec![0..0; runs.len()]);
         let mut rest = &order[..];
         while !rest.is_empty() {
             let room = usize::try_from(size - self.taken % size).unwrap_or(usize::MAX);
             let (piece, later) = rest.split_at(room.min(rest.len()));
             self.fill((self.taken / size) as i64, piece.len(), |settings, members, pool| {
-                for &number in piece {
-                    let (run, index) =
-                        (&runs[(number & RUN_MASK) as usize], &mut offered[(number & RUN_MASK) as usize]);
-                    *index += 1;
-                    members[run.series.index()]
-                        .iter_mut()
-                        .for_each(|member| member.offer(settings, pool, run, *index - 1..*index));
+                let numbers = || piece.iter().map(|key| (key & RUN_MASK) as usize);
+                numbers().for_each(|number| due[number].end += 1);
+                for number in numbers() {
+                    let (run, part) = (&runs[number], due[number].clone());
+                    if !part.is_empty()
+                        && let Some(member) = &mut members[run.series.index()]
+                    {
+                        due[number].start = part.end;
+                        member.offer(settings, pool, run, part);
+                    }
                 }
             });
             rest = later;
@@ -195,7 +234,14 @@ impl<S: Draw> Transform for Fleet<S> {
         let (group, rank) =
             (self.settings.group(series, seed), Seed(0).hash(&[&series.meter, &series.channel]));
         self.members.resize_with(id.index(), || None);
-        self.members.push(Some(Member { random: seed.random(series), group, rank, seen: 0 }));
+        self.members.push(Some(Member {
+            random: seed.random(series),
+            group,
+            rank,
+            seen: 0,
+            newest: Millis::MIN,
+            heard: 0,
+        }));
     }
 
     fn pass(&mut self, runs: &[Run<'_>], supply: Supply, out: &mut Columns) {
@@ -206,7 +252,7 @@ impl<S: Draw> Transform for Fleet<S> {
             }
             (Window::Time(length), Period(lateness)) => {
                 runs.iter().for_each(|run| self.fill_by_time(run, length));
-                let newest = runs.iter().flat_map(|run| run.times).max().filter(|_| supply == Supply::Live);
+                let newest = self.clock(runs).filter(|_| supply == Supply::Live);
                 newest.map_or(i64::MIN, |newest| (newest - lateness).div_euclid(length))
             }
         };

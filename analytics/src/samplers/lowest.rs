@@ -5,7 +5,7 @@ use wattmesh_protocol::{Columns, Reading};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Lowest<T> {
-    /// In order of arrival, and up to twice as many as are wanted: pruning now and then beats a heap.
+    /// In order of arrival, and more than are wanted: pruning now and then beats a heap.
     items: Vec<(u64, T)>,
     /// No higher ticket can win any more.
     bar: u64,
@@ -29,7 +29,7 @@ impl<T: Copy> Lowest<T> {
     pub fn offer(&mut self, size: usize, ticket: u64, item: impl FnOnce() -> T) {
         if ticket <= self.bar {
             self.items.push((ticket, item()));
-            if self.items.len() >= 2 * size + 8 {
+            if self.items.len() >= size + size.max(24) {
                 self.prune(size);
             }
         }

@@ -63,10 +63,16 @@ fn the_gain_settles_and_innovations_are_white_with_unit_variance() {
 
 #[test]
 fn a_and_h_take_their_places_in_the_update() {
-    let smoothed = smooth(json!({"a": 0.5, "h": 2, "q": 6, "r": 1024}), &[8.0, 8.0]);
-    // P⁻ = 0.25·1000 + 6 = 256, so K = 512/2048 and P = 128. Then P⁻ = 38 and x⁻ = 1.
-    assert_eq!(smoothed[0], 2.0);
-    assert!((smoothed[1] - (1.0 + 76.0 / 1176.0 * 6.0)).abs() < 1e-12);
+    let smoothed = smooth(json!({"a": 0.5, "h": 2, "q": 6, "r": 2}), &[8.0, 8.0]);
+    // P⁻ = 0.25·1000 + 6 = 256, so K = 512/1026 and P = 512/1026.
+    let (first, variance) = (8.0 * 512.0 / 1026.0, 0.25 * 512.0 / 1026.0 + 6.0);
+    let second = first / 2.0 + 2.0 * variance / (4.0 * variance + 2.0) * (8.0 - first);
+    assert!((smoothed[0] - first).abs() < 1e-12 && (smoothed[1] - second).abs() < 1e-12);
+}
+
+#[test]
+fn it_starts_at_the_first_reading_whatever_the_scale() {
+    assert!((smooth(json!({"q": 100, "r": 340_000}), &[3000.0])[0] - 3000.0).abs() < 2.0);
 }
 
 #[test]

@@ -4,7 +4,7 @@ use rand::RngExt;
 use rand::seq::IndexedRandom;
 use serde_json::{Value, json};
 use wattmesh_analytics::{PlanFile, Tier};
-use wattmesh_protocol::{Flags, HOUR, Reading, to_bytes};
+use wattmesh_protocol::{Flags, MINUTE, Reading, to_bytes};
 
 use crate::rig::{Flow, Input, count, minute, plan, power, random};
 use crate::samplers::weighting_samplers;
@@ -119,7 +119,7 @@ fn an_agent_sends_the_same_sample_and_with_it_outliers_and_a_heartbeat() {
             assert_eq!(sent.iter().filter(|sent| sent.value == 50.0).count(), 6, "{stage}");
             let mut times: Vec<_> = sent.iter().map(|sent| sent.time).collect();
             times.sort();
-            assert!(times.is_sorted_by(|a, b| a < b && b - a <= HOUR), "{stage}");
+            assert!(times.is_sorted_by(|a, b| a < b && b - a <= 100 * MINUTE), "{stage}");
         }
         assert!(sent.len() >= 5);
     }
@@ -128,16 +128,40 @@ fn an_agent_sends_the_same_sample_and_with_it_outliers_and_a_heartbeat() {
 #[test]
 fn what_an_agent_sends_still_gives_unbiased_totals() {
     let input = spiky(2, 300);
-    let stages = [json!({"reservoir": {"size": 5, "window": 25}})];
-    let total = |seed| {
-        input
-            .run(plan(&stages, seed, Tier::Edge), 50)
-            .values()
-            .flatten()
-            .map(|sent| sent.value * sent.weight)
-            .sum()
-    };
-    assert!(is_unbiased(&(0..200).map(total).collect::<Vec<f64>>(), input.rows.values.iter().sum()));
+    let truth: f64 = input.rows.values.iter().sum();
+    let samplers = [
+        json!({"reservoir": {"size": 5, "window": 25}}),
+        json!({"hash": {"rate": 0.1, "by": "time"}}),
+        json!({"systematic": {"every": 10}}),
+    ];
+    for (stage, batch) in samplers.into_iter().flat_map(|stage| [(stage.clone(), 2), (stage, 600)]) {
+        let total = |seed: u64| {
+            let file = json!({"seed": seed, "heartbeat": "3m", "stage": [{"kind": stage}]});
+            let sent = input.run(serde_json::from_value::<PlanFile>(file).unwrap().plan(Tier::Edge), batch);
+            sent.values().flatten().map(|sent| sent.value * sent.weight).sum()
+        };
+        assert!(
+            is_unbiased(&(0..100).map(total).collect::<Vec<f64>>(), truth),
+            "{stage} in batches of {batch}"
+        );
+    }
+}
+
+#[test]
+fn one_clock_that_is_ahead_ends_no_window_for_the_others() {
+    let mut input = Input::default();
+    for minute in 0..240 {
+        for meter in 0..4 {
+            input.add(
+                power(meter),
+                (minute + if meter == 3 { 600 } else { 0 }) * MINUTE,
+                1.0,
+                Flags::empty(),
+            );
+        }
+    }
+    let output = input.run(plan(&[json!({"bernoulli": {"size": 6, "window": "1h"}})], 0, Tier::Stored), 5);
+    assert_eq!(count(&output), 8 * 6);
 }
 
 #[test]

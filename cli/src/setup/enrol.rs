@@ -17,7 +17,7 @@ pub struct Enrol {
     /// The node's name: lower-case letters, digits and hyphens
     name: String,
     /// agent or gateway
-    #[arg(long, value_enum, default_value_t = Role::Agent, hide_possible_values = true)]
+    #[arg(long, default_value = "agent", value_parser = role)]
     role: Role,
     /// The gateway that an agent connects to, or the aggregator of a gateway; may be repeated
     #[arg(long, value_name = "HOST:PORT", required = true, value_parser = |text: &str| Address::try_from(text.to_string()))]
@@ -25,6 +25,13 @@ pub struct Enrol {
     /// The folder to write, which you then copy to the node [default: NAME]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
+}
+
+fn role(text: &str) -> Result<Role, &'static str> {
+    [Role::Agent, Role::Gateway, Role::Aggregator]
+        .into_iter()
+        .find(|role| role.to_string() == text)
+        .ok_or("expected agent or gateway")
 }
 
 impl Enrol {

@@ -8,7 +8,7 @@ use wattmesh_protocol::{Catalog, Columns, Flags, Reading, Run, Series, SeriesId}
 use self::noise::{Noise, WAVELET_BLOCK};
 use crate::chain::{PerSeries, Seed};
 
-/// Readings between two fits of adaptive noise.
+/// Readings in one fit of adaptive noise, and between two fits.
 const FIT_BLOCK: usize = 256;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -47,9 +47,16 @@ pub struct Estimate {
     derived: Option<SeriesId>,
     value: f64,
     variance: f64,
+    gain: f64,
+    /// The gain has stopped changing, which saves a division for each reading.
+    is_settled: bool,
     /// `None` until the first block is in, where it is learned. Readings pass as they are until then.
     noise: Option<Noise>,
     block: Vec<f64>,
+    /// Readings to let pass before the next block.
+    rest: usize,
+    /// The series has the name of what this stage makes, and gives way to that.
+    is_replaced: bool,
 }
 
 impl Kalman {
@@ -74,10 +81,14 @@ impl Kalman {
             estimate.value = reading;
             return;
         };
-        let (value, variance) = (self.a * estimate.value, self.a * self.a * estimate.variance + q);
-        let share = variance / (self.h * self.h * variance + r);
-        estimate.value = value + share * self.h * (reading - self.h * value);
-        estimate.variance = share * r;
+        if !estimate.is_settled {
+            let variance = self.a * self.a * estimate.variance + q;
+            let share = variance / (self.h * self.h * variance + r);
+            estimate.is_settled =
+                (share * r - estimate.variance).abs() <= 1e-6 * share * r * share * self.h * self.h;
+            (estimate.gain, estimate.variance) = (share * self.h, share * r);
+        }
+        estimate.value = self.a * (1.0 - estimate.gain * self.h) * estimate.value + estimate.gain * reading;
     }
 
     #[cold]
@@ -94,6 +105,8 @@ impl Kalman {
         if estimate.noise.replace(noise).is_none() {
             estimate.variance = noise.r;
         }
+        estimate.is_settled = false;
+        estimate.rest = if self.noise == Source::Adaptive { FIT_BLOCK } else { 0 };
         estimate.block.clear();
     }
 }
@@ -105,15 +118,30 @@ impl PerSeries for Kalman {
         let mut series = catalog[id].clone();
         series.labels.push((Series::DERIVED_FROM.into(), series.channel.to_string()));
         series.channel = format!("{}{}", series.channel, self.suffix).into();
-        // A stream that has been through this stage before has the channel already.
+        let is_replaced =
+            catalog[id].label(Series::DERIVED_FROM).is_some() && catalog[id].channel.ends_with(&self.suffix);
         let derived =
             catalog[id].label(Series::DERIVED_FROM).is_none().then(|| catalog.intern(series).ok()).flatten();
         let noise = (self.noise == Source::Fixed).then_some(Noise { q: self.q, r: self.r });
-        Estimate { derived, value: 0.0, variance: 1000.0, noise, block: Vec::new() }
+        // The first reading must outweigh the starting guess, whatever the size of its error.
+        let variance = (2000.0 * self.r / (self.h * self.h)).max(1000.0);
+        Estimate {
+            derived,
+            value: 0.0,
+            variance,
+            gain: 0.0,
+            is_settled: false,
+            noise,
+            block: Vec::new(),
+            rest: 0,
+            is_replaced,
+        }
     }
 
     fn pass(&self, estimate: &mut Estimate, run: Run<'_>, out: &mut Columns) {
-        out.push(run);
+        if !estimate.is_replaced {
+            out.push(run);
+        }
         let Some(derived) = estimate.derived else { return };
         let block = if self.noise == Source::Recommended { WAVELET_BLOCK } else { FIT_BLOCK };
         for reading in run.readings() {
@@ -124,7 +152,9 @@ impl PerSeries for Kalman {
             }
             self.update(estimate, reading.value);
             out.add(Reading { value: estimate.value, flags: Flags::empty(), ..reading });
-            if self.noise != Source::Fixed {
+            if estimate.rest > 0 {
+                estimate.rest -= 1;
+            } else if self.noise != Source::Fixed {
                 estimate.block.push(reading.value);
                 if estimate.block.len() == block {
                     self.learn(estimate);
