@@ -41,7 +41,7 @@ fn read_to_end(path: &Path, mut take: impl FnMut(Vec<u8>) -> bool) -> io::Result
         return Err(io::Error::new(ErrorKind::InvalidInput, "it is not a named pipe; use kind = \"file\""));
     }
     let mut input: Box<dyn Read> = if is_stdin { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
-    let mut buffer = vec![0; 32 << 10];
+    let mut buffer = vec![0; 16 << 10];
     loop {
         let length = match input.read(&mut buffer) {
             Err(error) if error.kind() == ErrorKind::Interrupted => continue,

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use bytes::{Buf, BytesMut};
+use bytes::{Buf, BufMut, BytesMut};
 use serde::{Deserialize, Serialize};
 
 use crate::delivery::{Parcel, Receipt};
@@ -69,15 +69,18 @@ pub enum FrameError {
 
 impl Frame {
     pub fn encode(&self, out: &mut BytesMut) -> Result<(), FrameError> {
-        let payload = crate::to_bytes(self);
-        if payload.len() > MAX_PAYLOAD {
-            return Err(FrameError::Oversized(payload.len()));
+        // Sized first, so that a large frame is neither copied nor grown.
+        let length = postcard::experimental::serialized_size(self).or(Err(FrameError::Malformed))?;
+        if length > MAX_PAYLOAD {
+            return Err(FrameError::Oversized(length));
         }
-        out.reserve(HEADER + payload.len());
-        out.extend_from_slice(&[VERSION]);
-        out.extend_from_slice(&(payload.len() as u32).to_le_bytes());
-        out.extend_from_slice(&crc32fast::hash(&payload).to_le_bytes());
-        out.extend_from_slice(&payload);
+        let start = out.len();
+        out.resize(start + HEADER + length, 0);
+        let (mut header, payload) = out[start..].split_at_mut(HEADER);
+        postcard::to_slice(self, payload).or(Err(FrameError::Malformed))?;
+        header.put_u8(VERSION);
+        header.put_u32_le(length as u32);
+        header.put_u32_le(crc32fast::hash(payload));
         Ok(())
     }
 
