@@ -1,5 +1,4 @@
 //! The crate as its users drive it.
-#![allow(clippy::unwrap_used)]
 
 mod json_lines;
 mod properties;
@@ -20,13 +19,13 @@ struct Outcome {
 }
 
 fn hints(settings: &str) -> Hints {
-    toml::from_str(settings).unwrap()
+    toml::from_str(settings).expect("valid hints")
 }
 
 fn printed(catalog: &Catalog, rows: &Rows) -> Vec<String> {
     let mut text = Vec::new();
     CsvWriter::new(false).rows(&mut text, catalog, rows);
-    String::from_utf8(text).unwrap().lines().map(String::from).collect()
+    String::from_utf8(text).expect("UTF-8").lines().map(String::from).collect()
 }
 
 fn read(input: impl AsRef<[u8]>, settings: &str) -> Result<Outcome, Error> {

@@ -50,7 +50,8 @@ fn read_in_steps(input: &[u8], steps: &[(usize, bool)]) -> Option<Outcome> {
         let (growth, restarts) = step.unwrap_or((input.len(), false));
         end = input.len().min(end + growth);
         if restarts {
-            decoder = resume(postcard::from_bytes(&postcard::to_stdvec(&decoder.state()).unwrap()).unwrap());
+            let saved = postcard::to_stdvec(&decoder.state()).expect("a state that can be saved");
+            decoder = resume(postcard::from_bytes(&saved).expect("a state that can be restored"));
         }
         let on_bad_line = &mut |bad: wattmesh_formats::BadLine| bad_lines.push(bad.to_string());
         let mut sink = Sink { limit: rows.len() + 1, catalog: &mut catalog, rows: &mut rows, on_bad_line };

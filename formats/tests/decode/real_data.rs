@@ -16,9 +16,12 @@ fn read(name: &str, settings: &str) -> Option<(Catalog, Rows)> {
         return None;
     }
     let (mut catalog, mut rows) = (Catalog::default(), Rows::default());
-    let mut reader = Reader::open(&path, &hints(settings)).unwrap();
+    let mut reader = Reader::open(&path, &hints(settings)).expect("a file that opens");
     let mut limit = 0;
-    while reader.read(&mut catalog, &mut rows, limit, |bad| panic!("{name}: {bad}")).unwrap() {
+    while reader
+        .read(&mut catalog, &mut rows, limit, |bad| panic!("{name}: {bad}"))
+        .expect("a file that reads")
+    {
         limit += 1000;
     }
     assert_eq!(Some(reader.progress()), reader.size());

@@ -6,7 +6,10 @@ use crate::{clean, read};
 const NEW_YORK: &str = "timezone = 'America/New_York'";
 
 fn times(text: &str, settings: &str) -> Vec<String> {
-    clean(text, settings).iter().map(|line| line.split(',').nth(2).unwrap()[5..16].to_owned()).collect()
+    clean(text, settings)
+        .iter()
+        .map(|line| line.split(',').nth(2).expect("a time")[5..16].to_owned())
+        .collect()
 }
 
 #[test]

@@ -4,10 +4,11 @@ use wattmesh_formats::weather::{self, TemperatureUnit};
 
 /// The °C in a table with these value columns and a line each hour, or the error.
 fn load(columns: &str, lines: &[&str], settings: &str, unit: Option<&str>) -> Result<Vec<f64>, String> {
-    let file = tempfile::NamedTempFile::new().unwrap();
+    let file = tempfile::NamedTempFile::new().expect("a temporary file");
     let lines = lines.iter().zip(0..).map(|(line, hour)| format!("{},{line}\n", 1_700_000_000 + 3600 * hour));
-    std::fs::write(&file, format!("time,{columns}\n{}", lines.collect::<String>())).unwrap();
-    let loaded = weather::load(file.path(), &super::hints(settings), unit.map(|unit| unit.parse().unwrap()));
+    std::fs::write(&file, format!("time,{columns}\n{}", lines.collect::<String>())).expect("room for it");
+    let loaded =
+        weather::load(file.path(), &super::hints(settings), unit.map(|unit| unit.parse().expect("a unit")));
     let readings = loaded.map_err(|error| error.to_string())?.readings;
     Ok(readings.into_iter().map(|(_, celsius)| celsius.round()).collect())
 }

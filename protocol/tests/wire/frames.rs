@@ -1,12 +1,11 @@
 //! Framing: what a reader does with bytes that are split, damaged or hostile.
 
-mod common;
-
 use bytes::BytesMut;
-use common::{outlier, spike, wire};
 use wattmesh_protocol::delivery::{Follows, Parcel};
 use wattmesh_protocol::frame::{Frame, FrameError, MAX_PAYLOAD, VERSION};
 use wattmesh_protocol::{Catalog, Columns, Findings, Key, Packer};
+
+use crate::samples::{outlier, spike, wire};
 
 fn frames() -> [Frame; 4] {
     let findings = Findings { alerts: vec![spike("a")], outliers: vec![outlier("a")] };

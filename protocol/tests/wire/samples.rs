@@ -1,8 +1,5 @@
 //! Sample data that several test files use.
 
-// Each test file is its own crate, and none uses everything.
-#![allow(dead_code)]
-
 use bytes::BytesMut;
 use wattmesh_protocol::frame::Frame;
 use wattmesh_protocol::{

@@ -1,10 +1,7 @@
 //! Packing batches, and refusing those that are not what they claim.
 
-mod common;
-
 use std::collections::BTreeSet;
 
-use common::{START, outlier, power, push_run, run_of, spike};
 use wattmesh_protocol::codec::CodecError;
 use wattmesh_protocol::delivery::Catalogs;
 use wattmesh_protocol::frame::FrameError;
@@ -12,6 +9,8 @@ use wattmesh_protocol::{
     Batch, BatchError, Block, Catalog, Columns, Findings, Key, Packer, Scope, Series, SeriesError,
     TIME_RANGE, to_bytes,
 };
+
+use crate::samples::{START, outlier, power, push_run, run_of, spike};
 
 fn catalog(meters: &[&str]) -> Catalog {
     meters.iter().map(|meter| power(meter)).collect::<Vec<_>>().into()

@@ -3,15 +3,14 @@
 //! If a test here fails, the format has changed: undo that, or give the new format a new version.
 //! Only the codec's encoder may come to choose other bytes, as long as these still decode.
 
-mod common;
-
-use common::{START, each_second, exactly, outlier, power, push_run, run_of, spike, wire};
 use wattmesh_protocol::delivery::{Follows, Ledger, Parcel, Receipt, Verdict};
 use wattmesh_protocol::frame::{Frame, Standing};
 use wattmesh_protocol::{
     Acknowledgement, Alert, AlertId, AlertKind, Batch, BatchId, Columns, Findings, Flags, Key, MINUTE,
     Packer, Period, Scope, Series, SeriesKind, Severity, StreamId, codec, to_bytes,
 };
+
+use crate::samples::{START, each_second, exactly, outlier, power, push_run, run_of, spike, wire};
 
 const ID: BatchId = BatchId { stream: StreamId(0x0102_0304_0506_0708), sequence: 300 };
 

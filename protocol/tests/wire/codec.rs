@@ -1,14 +1,13 @@
 //! The codec gives back every bit, and survives any input.
 
-mod common;
-
-use common::{START, exactly, push_run, run_of};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 use wattmesh_protocol::codec::{CodecError, MAX_READINGS, decode, encode};
 use wattmesh_protocol::{Columns, Flags, Millis, Run, SeriesId};
+
+use crate::samples::{START, each_second, exactly, push_run, run_of};
 
 const AWKWARD_BITS: [u64; 10] = [
     0,
@@ -66,7 +65,7 @@ fn times(length: usize) -> impl Strategy<Value = Vec<Millis>> {
         };
         (0..).zip(jitter).map(tick).collect()
     });
-    prop_oneof![Just(common::each_second(length)), clock, vec(select(&[i64::MIN, -1, 0, i64::MAX]), length)]
+    prop_oneof![Just(each_second(length)), clock, vec(select(&[i64::MIN, -1, 0, i64::MAX]), length)]
 }
 
 fn columns() -> impl Strategy<Value = Columns> {

@@ -1,16 +1,15 @@
 //! How many bytes a reading costs, on real data and on shapes that meters often have.
 
-mod common;
-
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use common::{START, each_second, exactly, push_run, run_of, wire};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use wattmesh_protocol::delivery::{Catalogs, Sender};
 use wattmesh_protocol::frame::Frame;
 use wattmesh_protocol::{Catalog, Columns, Findings, Millis, Packer, Series, SeriesKind, codec};
+
+use crate::samples::{START, each_second, exactly, push_run, run_of, wire};
 
 const RUN: usize = 150;
 
