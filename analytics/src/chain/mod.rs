@@ -62,6 +62,12 @@ impl Seed {
     }
 }
 
+/// The same for equal values: adding zero turns −0 into 0.
+#[inline]
+pub fn value_key(value: f64) -> u64 {
+    (value + 0.0).to_bits()
+}
+
 /// A well-mixed hash of a number.
 #[inline]
 pub fn mix(number: u64, salt: u64) -> u64 {

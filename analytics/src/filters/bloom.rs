@@ -6,7 +6,7 @@ use fastbloom::BloomFilter;
 use serde::{Deserialize, Serialize};
 use wattmesh_protocol::{Catalog, Columns, Run, SeriesId};
 
-use crate::chain::{PerSeries, Seed, mix};
+use crate::chain::{PerSeries, Seed, mix, value_key};
 use crate::samplers::settings::{Field, Share};
 
 const MAX_KEYWORDS: usize = 1_000_000;
@@ -35,7 +35,7 @@ impl PartialEq for Bloom {
 }
 
 fn hash_value(value: f64) -> u64 {
-    mix((value + 0.0).to_bits(), 0)
+    mix(value_key(value), 0)
 }
 
 impl Bloom {

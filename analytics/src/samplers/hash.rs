@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use wattmesh_protocol::{Catalog, Columns, Run, SeriesId};
 
 use super::settings::{Field, Share};
-use crate::chain::{PerSeries, Seed, mix};
+use crate::chain::{PerSeries, Seed, mix, value_key};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -31,7 +31,7 @@ impl PerSeries for Hash {
                 indexes.filter(|&at| mix(run.times[at] as u64, salt) <= threshold).for_each(keep)
             }
             Field::Value => {
-                indexes.filter(|&at| mix((run.values[at] + 0.0).to_bits(), salt) <= threshold).for_each(keep)
+                indexes.filter(|&at| mix(value_key(run.values[at]), salt) <= threshold).for_each(keep)
             }
             _ if salt <= threshold => indexes.for_each(&mut keep),
             _ => {}

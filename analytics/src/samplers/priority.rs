@@ -12,7 +12,7 @@ use wattmesh_protocol::{Catalog, Columns, Run, SeriesId};
 
 use super::reservoir::Urn;
 use super::settings::{Size, Window};
-use crate::chain::{PerSeries, Seed};
+use crate::chain::{PerSeries, Seed, value_key};
 
 /// Further distinct values in one window each count as new.
 const MAX_VALUES: usize = 1 << 16;
@@ -36,7 +36,7 @@ impl Tally {
     #[inline]
     fn count(&mut self, value: f64) -> f64 {
         let has_room = self.occurrences.len() < MAX_VALUES;
-        match self.occurrences.entry((value + 0.0).to_bits()) {
+        match self.occurrences.entry(value_key(value)) {
             Entry::Occupied(mut known) => f64::from(known.insert(known.get().saturating_add(1))) + 1.0,
             Entry::Vacant(new) if has_room => f64::from(*new.insert(1)),
             Entry::Vacant(_) => 1.0,
