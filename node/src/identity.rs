@@ -9,7 +9,8 @@ use rustls::client::{ClientConfig, WantsClientCert};
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::{ConfigBuilder, RootCertStore};
+use rustls::server::WebPkiClientVerifier;
+use rustls::{ConfigBuilder, RootCertStore, ServerConfig};
 use serde::Deserialize;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,6 +69,32 @@ pub struct Identity {
     pub(crate) authority: Arc<RootCertStore>,
     pub(crate) chain: Vec<CertificateDer<'static>>,
     pub(crate) key: PrivateKeyDer<'static>,
+}
+
+impl Identity {
+    /// TLS 1.3 that shows this identity, and trusts only the mesh's authority.
+    pub fn client_tls(&self, protocol: &[u8]) -> Result<ClientConfig> {
+        let mut tls = ClientConfig::builder_with_provider(crypto())
+            .with_protocol_versions(&[&rustls::version::TLS13])?
+            .with_root_certificates(self.authority.clone())
+            .with_client_auth_cert(self.chain.clone(), self.key.clone_key())?;
+        tls.alpn_protocols = vec![protocol.to_vec()];
+        tls.resumption = rustls::client::Resumption::disabled();
+        Ok(tls)
+    }
+
+    /// The same for a server. It admits every role, so check the client's with [`Role::name_in`].
+    pub fn server_tls(&self, protocol: &[u8]) -> Result<ServerConfig> {
+        let verifier =
+            WebPkiClientVerifier::builder_with_provider(self.authority.clone(), crypto()).build()?;
+        let mut tls = ServerConfig::builder_with_provider(crypto())
+            .with_protocol_versions(&[&rustls::version::TLS13])?
+            .with_client_cert_verifier(verifier)
+            .with_single_cert(self.chain.clone(), self.key.clone_key())?;
+        tls.alpn_protocols = vec![protocol.to_vec()];
+        tls.send_tls13_tickets = 0;
+        Ok(tls)
+    }
 }
 
 impl IdentityFiles {

@@ -7,21 +7,30 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use log::{debug, warn};
 use quinn::crypto::rustls::QuicServerConfig;
-use quinn::{Connection, Endpoint, EndpointConfig, Incoming, ServerConfig, TokioRuntime, VarInt};
+use quinn::{Connection, Endpoint, EndpointConfig, ServerConfig, TokioRuntime, TransportConfig, VarInt};
 use quinn_proto::RandomConnectionIdGenerator;
 use ring::hmac;
 use rustls::pki_types::CertificateDer;
-use rustls::server::WebPkiClientVerifier;
 
 use super::{AGENTS_PER_GATEWAY, ALPN, Hop, close};
-use crate::identity::{Identity, Role, crypto};
+use crate::identity::{Identity, Role};
 use crate::metrics::{Counter, Gauge, Metrics};
 
-/// A client whose certificate the authority signed for the role below ours.
+/// The far end of a connection, whose certificate the authority signed.
 #[derive(Clone)]
 pub struct Peer {
     pub name: Arc<str>,
     pub connection: Connection,
+}
+
+impl Peer {
+    /// Closes the connection if the certificate is for another role.
+    pub fn in_role(role: Role, connection: Connection) -> Result<Peer> {
+        let chain = connection.peer_identity().and_then(|any| any.downcast::<Vec<CertificateDer<'_>>>().ok());
+        let name = role.name_in(chain.as_ref().and_then(|chain| chain.first()).context("no certificate")?);
+        let name = name.inspect_err(|error| close(&connection, &error.to_string()))?;
+        Ok(Peer { name, connection })
+    }
 }
 
 #[derive(Clone)]
@@ -41,20 +50,7 @@ impl Listener {
         segmentation_offload: bool,
         metrics: &Metrics,
     ) -> Result<Listener> {
-        let verifier =
-            WebPkiClientVerifier::builder_with_provider(identity.authority.clone(), crypto()).build()?;
-        let mut tls = rustls::ServerConfig::builder_with_provider(crypto())
-            .with_protocol_versions(&[&rustls::version::TLS13])?
-            .with_client_cert_verifier(verifier)
-            .with_single_cert(identity.chain.clone(), identity.key.clone_key())?;
-        tls.alpn_protocols = vec![ALPN.to_vec()];
-        tls.send_tls13_tickets = 0;
-        let mut server = ServerConfig::with_crypto(Arc::new(QuicServerConfig::try_from(tls)?));
-        server.transport_config(hop.transport(false, segmentation_offload));
-
-        let socket = UdpSocket::bind(address).with_context(|| format!("cannot listen on {address}"))?;
-        let endpoint =
-            Endpoint::new(resets_across_restarts(identity), Some(server), socket, Arc::new(TokioRuntime))?;
+        let endpoint = endpoint(address, identity, ALPN, hop.transport(false, segmentation_offload))?;
         let client = if hop == Hop::AgentToGateway { Role::Agent } else { Role::Gateway };
         Ok(Listener {
             endpoint,
@@ -75,7 +71,7 @@ impl Listener {
             }
             let (listener, serve, from) = (self.clone(), serve.clone(), incoming.remote_address());
             actix::spawn(async move {
-                match listener.authenticate(incoming).await {
+                match async { Peer::in_role(listener.client, incoming.await?) }.await {
                     Ok(peer) => {
                         debug!("{} {} connected from {from}", listener.client, peer.name);
                         listener.connected.inc();
@@ -91,20 +87,29 @@ impl Listener {
         }
     }
 
-    async fn authenticate(&self, incoming: Incoming) -> Result<Peer> {
-        let connection = incoming.await?;
-        let chain = connection.peer_identity().and_then(|any| any.downcast::<Vec<CertificateDer<'_>>>().ok());
-        let name =
-            self.client.name_in(chain.as_ref().and_then(|chain| chain.first()).context("no certificate")?);
-        let name = name.inspect_err(|error| close(&connection, &error.to_string()))?;
-        Ok(Peer { name, connection })
-    }
-
-    /// Tells every peer to go elsewhere.
     pub async fn close(&self) {
-        self.endpoint.close(VarInt::from_u32(0), b"stopping");
-        let _ = tokio::time::timeout(Duration::from_secs(1), self.endpoint.wait_idle()).await;
+        close_endpoint(&self.endpoint).await;
     }
+}
+
+/// A QUIC server for the holders of the mesh's certificates.
+pub fn endpoint(
+    address: SocketAddr,
+    identity: &Identity,
+    protocol: &[u8],
+    transport: Arc<TransportConfig>,
+) -> Result<Endpoint> {
+    let tls = QuicServerConfig::try_from(identity.server_tls(protocol)?)?;
+    let mut server = ServerConfig::with_crypto(Arc::new(tls));
+    server.transport_config(transport);
+    let socket = UdpSocket::bind(address).with_context(|| format!("cannot listen on {address}"))?;
+    Ok(Endpoint::new(resets_across_restarts(identity), Some(server), socket, Arc::new(TokioRuntime))?)
+}
+
+/// Tells every peer to go elsewhere.
+pub async fn close_endpoint(endpoint: &Endpoint) {
+    endpoint.close(VarInt::from_u32(0), b"stopping");
+    let _ = tokio::time::timeout(Duration::from_secs(1), endpoint.wait_idle()).await;
 }
 
 /// With a reset key that outlives the process, a restarted server tells old clients at once that

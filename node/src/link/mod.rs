@@ -11,8 +11,8 @@ use std::time::Duration;
 
 pub use address::Address;
 pub use channel::{Channel, Inlet, Outlet};
-pub use dialer::Dialer;
-pub use listener::{Listener, Peer};
+pub use dialer::{Dialer, source_for, try_each};
+pub use listener::{Listener, Peer, close_endpoint, endpoint};
 pub use quinn::Connection;
 use quinn::{TransportConfig, VarInt};
 pub use rota::Rota;
