@@ -5,7 +5,7 @@ use std::sync::Arc;
 use actix::prelude::*;
 use anyhow::{Result, bail};
 use log::{debug, warn};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use wattmesh_monitor::Attention;
 use wattmesh_node::clock;
 use wattmesh_node::identity::check_name;
@@ -25,12 +25,35 @@ const PIPELINE: usize = 16;
 pub struct Door {
     deliveries: mpsc::Sender<Delivery>,
     presence: Presence,
+    /// Gateways send a node sessions in proportion to this.
+    tasks: watch::Receiver<u32>,
     bad_frames: Counter,
 }
 
 impl Door {
-    pub fn new(deliveries: mpsc::Sender<Delivery>, presence: Presence, metrics: &Metrics) -> Door {
-        Door { deliveries, presence, bad_frames: metrics.dropped("connections", "bad_frame") }
+    pub fn new(
+        deliveries: mpsc::Sender<Delivery>,
+        presence: Presence,
+        tasks: watch::Receiver<u32>,
+        metrics: &Metrics,
+    ) -> Door {
+        Door { deliveries, presence, tasks, bad_frames: metrics.dropped("connections", "bad_frame") }
+    }
+
+    async fn admit(self, gateway: Arc<str>, mut channel: Channel) -> Result<()> {
+        match channel.inlet.receive().await? {
+            Frame::Relay { agent } => Session::run(agent, gateway, self, channel).await,
+            Frame::Ping => self.answer_pings(channel).await,
+            _ => bail!(FrameError::OutOfTurn),
+        }
+    }
+
+    async fn answer_pings(&self, mut channel: Channel) -> Result<()> {
+        loop {
+            let tasks = *self.tasks.borrow();
+            channel.outlet.send(&Frame::Tasks(tasks)).await?;
+            channel.inlet.expect(&Frame::Ping).await?;
+        }
     }
 }
 
@@ -41,8 +64,8 @@ struct Session {
 }
 
 impl Session {
-    async fn run(gateway: Arc<str>, door: Door, Channel { mut inlet, mut outlet }: Channel) -> Result<()> {
-        let Frame::Relay { agent } = inlet.receive().await? else { bail!(FrameError::OutOfTurn) };
+    async fn run(agent: Arc<str>, gateway: Arc<str>, door: Door, channel: Channel) -> Result<()> {
+        let Channel { mut inlet, mut outlet } = channel;
         check_name(&agent).or(Err(FrameError::Malformed))?;
         door.presence.lock().sessions.entry(agent.clone()).or_default().push(gateway.clone());
         let session = Session { agent, gateway, door };
@@ -123,7 +146,7 @@ impl StreamHandler<Channel> for Ingress {
     fn handle(&mut self, channel: Channel, _: &mut Context<Self>) {
         let (Peer { name, connection }, door) = (self.gateway.clone(), self.door.clone());
         actix::spawn(async move {
-            match Session::run(name.clone(), door.clone(), channel).await {
+            match door.clone().admit(name.clone(), channel).await {
                 Err(error) if error.is::<FrameError>() => {
                     warn!("closing the connection of gateway {name}: {error:#}");
                     door.bad_frames.inc();

@@ -14,6 +14,7 @@ mod destinations;
 mod index;
 mod ingress;
 mod journal;
+pub mod kafka;
 mod lookout;
 mod names;
 mod plans;
@@ -33,6 +34,7 @@ use std::path::PathBuf;
 use actix::{Actor, Addr, Arbiter};
 use anyhow::{Result, ensure};
 use serde::Deserialize;
+use tokio::sync::watch;
 use wattmesh_analytics::{Plan, Stages, Tier};
 use wattmesh_monitor::weather::{self, Thermometer};
 use wattmesh_node::daemon::{Daemon, Ping, Stop};
@@ -137,7 +139,7 @@ impl Daemon for Aggregator {
 
         let offload = config.segmentation_offload;
         let listener = Listener::bind(config.listen, &identity, Hop::GatewayToAggregator, offload, &metrics)?;
-        let door = Door::new(deliveries.clone(), presence, &metrics);
+        let door = Door::new(deliveries.clone(), presence, watch::channel(1).1, &metrics);
         let backend = api::Backend {
             name: identity.name,
             writer: writer.clone(),

@@ -15,10 +15,11 @@ pub const VERSION: u8 = 1;
 pub const MAX_PAYLOAD: usize = 8 << 20;
 const HEADER: usize = 9;
 
-/// A link carries two kinds of exchange, each on a stream of its own.
+/// A link carries three kinds of exchange, each on a stream of its own.
 ///
 /// Readings: `Open` (which a gateway turns into `Relay`), `Ready`, `Standing`, then `Parcels`, `Receipts`
 /// and `Standing` for as long as the session lasts. Site alerts: `Findings`, then `Published` or `NoBroker`.
+/// A gateway's pings of an aggregator: `Ping`, then `Tasks`, again and again.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Frame {
     Open,
@@ -35,6 +36,9 @@ pub enum Frame {
     NoBroker,
     /// It holds for every frame until the next, so it is sent only when it changes and as a pulse.
     Standing(Standing),
+    Ping,
+    /// The node's share of the work: the partitions that it owns, or 1 if it is alone.
+    Tasks(u32),
 }
 
 /// What an aggregator must know of an agent to tell a silent meter from a late one.
