@@ -1,6 +1,7 @@
 //! A rig for tests with real processes: the wattmesh programs and Mosquitto, on loopback.
 //!
-//! It knows the programs only as a user does. Run it with `cargo test --workspace`, which builds them.
+//! It knows the programs only as a user does. Run it with `cargo test --workspace --all-features`,
+//! which builds them.
 //! To pick tests, add part of their name: with `--test` or `-p`, cargo may leave the programs stale.
 //!
 //! Wait for a condition with [`until`], never for a length of time. Each process is killed when it is
@@ -10,6 +11,8 @@ mod broker;
 mod checkout;
 mod endpoint;
 mod flats;
+#[cfg(feature = "kafka")]
+mod kafka;
 mod mesh;
 mod meters;
 mod node;
@@ -24,6 +27,8 @@ pub use broker::Broker;
 pub use checkout::{checkout, installed, program, shared_data};
 pub use endpoint::{Call, Endpoint};
 pub use flats::faulty_flats;
+#[cfg(feature = "kafka")]
+pub use kafka::{Kafka, Record};
 pub use mesh::Mesh;
 pub use meters::Meters;
 pub use node::{Node, http_get};

@@ -7,6 +7,8 @@ mod damage;
 mod detection;
 mod feeds;
 mod frames;
+#[cfg(feature = "kafka")]
+mod kafka_rig;
 mod liveness;
 mod mqtt;
 mod orders;
