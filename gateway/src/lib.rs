@@ -1,7 +1,9 @@
-//! The gateway: authenticates agents and carries their sessions to an aggregator over one connection.
+//! The gateway: authenticates agents and carries their sessions to the aggregators, over one connection each.
 //!
 //! It holds nothing. Acknowledgements come from the aggregator, so it can be replaced at any moment.
 
+mod locality;
+mod nodes;
 mod relay;
 mod uplink;
 
@@ -17,6 +19,7 @@ use wattmesh_node::link::{self, Address, Dialer, Hop, Listener};
 use wattmesh_node::metrics::Metrics;
 use wattmesh_node::mqtt::{Broker, Mqtt};
 
+use self::nodes::Nodes;
 use self::relay::{Relay, Site};
 use self::uplink::Uplink;
 
@@ -34,7 +37,7 @@ pub struct Config {
 
 pub struct Gateway {
     listener: Listener,
-    uplink: Addr<Uplink>,
+    uplinks: Vec<Addr<Uplink>>,
 }
 
 impl Daemon for Gateway {
@@ -44,6 +47,9 @@ impl Daemon for Gateway {
 
     fn check(config: &Config) -> Result<()> {
         ensure!(!config.aggregators.is_empty(), "`aggregators` needs at least one address");
+        for (index, address) in config.aggregators.iter().enumerate() {
+            ensure!(!config.aggregators[..index].contains(address), "`aggregators` has {address} twice");
+        }
         config.identity.load(Role::Gateway)?;
         config.mqtt.as_ref().map_or(Ok(()), Mqtt::check)
     }
@@ -55,24 +61,30 @@ impl Daemon for Gateway {
         metrics.serve(config.metrics).await?;
 
         let dialer = Dialer::new(&identity, Hop::GatewayToAggregator, offload)?;
-        let (uplink, aggregator) = Uplink::new(dialer, config.aggregators, &metrics);
+        let nodes = Rc::new(Nodes::new(&config.aggregators, &metrics));
         let broker = config
             .mqtt
             .as_ref()
             .map(|mqtt| Broker::start(mqtt, &identity.name, Some(&identity), &metrics))
             .transpose()?;
         let publishes = config.mqtt.is_some_and(|mqtt| mqtt.alerts.unwrap_or(true));
-        let site = Rc::new(Site::new(aggregator, broker.filter(|_| publishes), &metrics));
+        let site = Rc::new(Site::new(nodes.clone(), broker.filter(|_| publishes), &metrics));
         actix::spawn(listener.clone().serve(move |agent| Relay::serve(agent, site.clone())));
-        Ok(Gateway { listener, uplink: uplink.start() })
+        let start = |(index, address)| Uplink::new(dialer.clone(), address, nodes.clone(), index).start();
+        Ok(Gateway { listener, uplinks: config.aggregators.into_iter().enumerate().map(start).collect() })
     }
 
     async fn ping(&self) -> Result<()> {
-        Ok(self.uplink.send(Ping).await?)
+        for uplink in &self.uplinks {
+            uplink.send(Ping).await?;
+        }
+        Ok(())
     }
 
     async fn stop(self) -> Result<()> {
-        self.uplink.send(Stop).await??;
+        for uplink in &self.uplinks {
+            uplink.send(Stop).await??;
+        }
         self.listener.close().await;
         Ok(())
     }

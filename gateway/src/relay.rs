@@ -5,30 +5,27 @@ use std::rc::Rc;
 use actix::prelude::*;
 use anyhow::{Result, bail};
 use log::{debug, warn};
-use tokio::sync::watch;
-use wattmesh_node::link::{self, Channel, Connection, Inlet, Outlet, Peer};
+use wattmesh_node::link::{self, Channel, Inlet, Outlet, Peer};
 use wattmesh_node::metrics::{Counter, Metrics};
 use wattmesh_node::mqtt::Broker;
 use wattmesh_protocol::Findings;
 use wattmesh_protocol::frame::{Frame, FrameError};
 
+use crate::nodes::Nodes;
+
 /// What all relays share.
 pub struct Site {
-    aggregator: watch::Receiver<Option<Connection>>,
+    nodes: Rc<Nodes>,
     broker: Option<Broker>,
     relayed: Counter,
     bad_frames: Counter,
 }
 
 impl Site {
-    pub fn new(
-        aggregator: watch::Receiver<Option<Connection>>,
-        broker: Option<Broker>,
-        metrics: &Metrics,
-    ) -> Site {
+    pub fn new(nodes: Rc<Nodes>, broker: Option<Broker>, metrics: &Metrics) -> Site {
         let relayed =
             metrics.add("readings_relayed", "Readings passed on to an aggregator, repeats included");
-        Site { aggregator, broker, relayed, bad_frames: metrics.dropped("connections", "bad_frame") }
+        Site { nodes, broker, relayed, bad_frames: metrics.dropped("connections", "bad_frame") }
     }
 }
 
@@ -54,31 +51,18 @@ impl Relay {
         }
     }
 
-    /// Joins the agent's channel to one of its own on the uplink. Only one frame is held at a time, so
+    /// Joins the agent's channel to one of its own on an uplink. Only one frame is held at a time, so
     /// a slow aggregator slows the agent. If either channel ends so does the other, and the agent resends.
     async fn carry_readings(&self, mut agent: Channel) -> Result<()> {
+        let relay = Frame::Relay { agent: self.agent.name.clone() };
         let mut aggregator = tokio::select! {
-            opened = self.open_upstream() => opened?,
+            opened = self.site.nodes.open(&relay) => opened?,
             early = agent.inlet.receive() => return early.and(Err(FrameError::OutOfTurn.into())),
         };
         tokio::select! {
             ended = self.forward_parcels(&mut agent.inlet, &mut aggregator.outlet) => ended,
             // What goes wrong on this side is never the agent's fault.
             Err(error) = forward_answers(&mut aggregator.inlet, &mut agent.outlet) => bail!("{error:#}"),
-        }
-    }
-
-    async fn open_upstream(&self) -> Result<Channel> {
-        let mut aggregator = self.site.aggregator.clone();
-        loop {
-            let connection = aggregator.borrow_and_update().clone();
-            let relay = Frame::Relay { agent: self.agent.name.clone() };
-            if let Some(connection) = connection
-                && let Ok(channel) = Channel::open(&connection, &relay).await
-            {
-                return Ok(channel);
-            }
-            aggregator.changed().await?;
         }
     }
 

@@ -1,59 +1,104 @@
-//! The actor that keeps one connection to an aggregator.
+//! The actor that keeps a connection to one aggregator.
 
+use std::convert::Infallible;
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use actix::prelude::*;
-use anyhow::Result;
+use anyhow::{Result, bail};
 use log::info;
-use tokio::sync::watch;
+use tokio::time::sleep;
 use wattmesh_node::daemon::{Ping, Stop};
-use wattmesh_node::link::{self, Address, Connection, Dialer, Rota};
-use wattmesh_node::metrics::{Gauge, Metrics};
+use wattmesh_node::link::{self, Address, Channel, Connection, Dialer, GATEWAY_PULSE, Rota};
+use wattmesh_protocol::frame::{Frame, FrameError};
+
+use crate::nodes::{Link, Nodes};
+
+const PING_EVERY: Duration = Duration::from_secs(1);
+const LISTEN_EVERY: Duration = Duration::from_millis(500);
+/// How long a node may go unheard, apart from a few round trips. Pings wait behind readings when the
+/// node is busy, and then only QUIC's own pulse is answered.
+const SILENCE: Duration = GATEWAY_PULSE.saturating_add(LISTEN_EVERY);
 
 pub struct Uplink {
     dialer: Dialer,
     rota: Rota,
-    connection: watch::Sender<Option<Connection>>,
-    up: Gauge,
+    nodes: Rc<Nodes>,
+    index: usize,
+    connection: Option<Connection>,
 }
 
 impl Uplink {
-    /// Also returns a view of the connection, for relays to open their sessions on.
-    pub fn new(
-        dialer: Dialer,
-        aggregators: Vec<Address>,
-        metrics: &Metrics,
-    ) -> (Self, watch::Receiver<Option<Connection>>) {
-        let (connection, view) = watch::channel(None);
-        let rota = Rota::new("aggregator", aggregators, Duration::from_secs(5));
-        (
-            Uplink {
-                dialer,
-                rota,
-                connection,
-                up: metrics.add("uplink_connected", "1 while an aggregator is connected"),
-            },
-            view,
-        )
+    pub fn new(dialer: Dialer, address: Address, nodes: Rc<Nodes>, index: usize) -> Self {
+        let rota = Rota::new("aggregator", vec![address], Duration::from_secs(5));
+        Uplink { dialer, rota, nodes, index, connection: None }
     }
 
     fn dial(&mut self, ctx: &mut Context<Self>) {
-        let (dialer, address) = (self.dialer.clone(), self.rota.current().clone());
-        let (connection, up, started) = (self.connection.clone(), self.up.clone(), Instant::now());
-        let held = async move {
-            let connected = dialer.connect(&address).await?;
-            info!("connected to the aggregator at {address}");
-            connection.send_replace(Some(connected.clone()));
-            up.set(1);
-            Ok(connected.closed().await.into())
-        };
-        ctx.spawn(held.into_actor(self).map(move |ended: Result<anyhow::Error>, uplink, ctx| {
-            uplink.connection.send_replace(None);
-            uplink.up.set(0);
-            let error = ended.unwrap_or_else(|error| error);
-            ctx.run_later(uplink.rota.failed(&error, started.elapsed()), Self::dial);
+        let (dialer, address, started) = (self.dialer.clone(), self.rota.current().clone(), Instant::now());
+        let connecting = async move { dialer.connect(&address).await };
+        ctx.spawn(connecting.into_actor(self).map(move |connected, uplink, ctx| match connected {
+            Ok(connection) => uplink.hold(connection, started, ctx),
+            Err(error) => uplink.retry(&error, started, ctx),
         }));
     }
+
+    fn hold(&mut self, connection: Connection, started: Instant, ctx: &mut Context<Self>) {
+        info!("connected to the aggregator at {}", self.rota.current());
+        self.connection = Some(connection.clone());
+        let (nodes, index) = (self.nodes.clone(), self.index);
+        let held = async move {
+            let offer = |tasks| nodes.set(index, Some(Link { connection: connection.clone(), tasks }));
+            if !nodes.offer_a_choice() {
+                // With nowhere else to go there is nothing to measure, and no reason to give up early.
+                offer(1);
+                return connection.closed().await.into();
+            }
+            let Err(error) = tokio::select! {
+                ended = ping(&connection, offer) => ended,
+                ended = listen(&connection) => ended,
+            };
+            connection.close_reason().map_or(error, Into::into)
+        };
+        ctx.spawn(held.into_actor(self).map(move |error, uplink, ctx| uplink.retry(&error, started, ctx)));
+    }
+
+    fn retry(&mut self, error: &anyhow::Error, started: Instant, ctx: &mut Context<Self>) {
+        self.hang_up(&error.to_string());
+        ctx.run_later(self.rota.failed(error, started.elapsed()), Self::dial);
+    }
+
+    /// This ends the node's sessions, so their agents open new ones and resend.
+    fn hang_up(&mut self, reason: &str) {
+        if let Some(connection) = self.connection.take() {
+            self.nodes.set(self.index, None);
+            link::close(&connection, reason);
+        }
+    }
+}
+
+async fn ping(connection: &Connection, answered: impl Fn(u32)) -> Result<Infallible> {
+    let Channel { mut inlet, mut outlet } = Channel::open(connection, &Frame::Ping).await?;
+    loop {
+        let Frame::Tasks(tasks) = inlet.receive().await? else { bail!(FrameError::OutOfTurn) };
+        answered(tasks);
+        tokio::select! {
+            () = sleep(PING_EVERY) => outlet.send(&Frame::Ping).await?,
+            cause = connection.closed() => bail!(cause),
+        }
+    }
+}
+
+/// Fails when the node falls silent. It counts its own looks, so a stall of this process blames no node.
+async fn listen(connection: &Connection) -> Result<Infallible> {
+    let (mut heard, mut silence) = (0, Duration::ZERO);
+    while silence < SILENCE + 4 * connection.rtt() {
+        sleep(LISTEN_EVERY).await;
+        let datagrams = connection.stats().udp_rx.datagrams;
+        silence = if datagrams == heard { silence + LISTEN_EVERY } else { Duration::ZERO };
+        heard = datagrams;
+    }
+    bail!("it has fallen silent")
 }
 
 impl Actor for Uplink {
@@ -74,9 +119,7 @@ impl Handler<Stop> for Uplink {
     type Result = Result<()>;
 
     fn handle(&mut self, _: Stop, ctx: &mut Context<Self>) -> Result<()> {
-        if let Some(connection) = self.connection.send_replace(None) {
-            link::close(&connection, "stopping");
-        }
+        self.hang_up("stopping");
         ctx.terminate();
         Ok(())
     }

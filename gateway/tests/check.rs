@@ -17,6 +17,7 @@ fn an_unknown_key_is_an_error_at_its_line() {
 fn settings_that_cannot_work_are_refused() {
     let mesh = Mesh::init();
     settings::assert_refused(&mesh.gateway, "aggregators = []", "at least one address");
+    settings::assert_refused(&mesh.gateway, "aggregators = ['127.0.0.1:1', '127.0.0.1:1']", "twice");
     settings::assert_refused(&mesh.gateway, "identity.ca_file = 'missing.pem'", "missing.pem");
     settings::assert_refused(
         &mesh.gateway,

@@ -10,6 +10,7 @@ mod frames;
 #[cfg(feature = "kafka")]
 mod kafka_rig;
 mod liveness;
+mod locality;
 mod mqtt;
 mod orders;
 mod plans;
