@@ -13,6 +13,7 @@ mod cleaning;
 mod correlator;
 mod densify;
 mod detect;
+pub mod estimate;
 pub mod fidelity;
 mod filters;
 mod lane;
@@ -32,5 +33,11 @@ pub use filters::kalman::noise::{Noise, by_likelihood as fit_noise};
 pub use pipeline::Pipeline;
 pub use plan::{Plan, PlanFile, Selection, Stages, Tier};
 pub use report::{Band, Report, Trace, Vote};
-pub use samplers::bernoulli::protocol as bernoulli;
 pub use weather::Weather;
+
+/// One uniform sample of a fleet whose readings lie at many sites. It begins with [`Pipeline::call`].
+pub mod bernoulli {
+    pub use crate::samplers::bernoulli::{
+        Answer, Call, Drawn, MAX_REPLY_BYTES, Refusal, Reply, Sample, Share, Site, Span,
+    };
+}

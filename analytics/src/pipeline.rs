@@ -1,8 +1,11 @@
 //! Runs a plan over many series, and holds what its stages remember.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use wattmesh_protocol::{Alert, Catalog, Columns, Millis, SeriesId};
 
+use crate::bernoulli::{self, Call, Refusal, Reply, Share};
 use crate::chain::{Chain, Counts, Supply};
 use crate::cleaning::{Sample, rate_unit};
 use crate::detect::Scene;
@@ -20,6 +23,10 @@ pub struct Pipeline {
     chain: Chain,
     /// Readings that were in the plan's source.
     taken: u64,
+    /// How often the plan has been set.
+    revision: u64,
+    /// By partition: the offset up to which sites' replies have been taken in.
+    gathered: BTreeMap<u32, u64>,
     pub weather: Weather,
     #[serde(skip)]
     samples: Vec<Sample>,
@@ -44,6 +51,7 @@ impl Pipeline {
     pub fn retune(&mut self, plan: Plan, catalog: &mut Catalog, out: &mut Columns, report: &mut Report) {
         report.left_out += self.chain.retune(&plan, catalog, out);
         self.plan = plan;
+        self.revision += 1;
         self.in_source.clear();
         (0..self.lanes.len() as u32).for_each(|id| self.route(SeriesId(id), catalog, report));
     }
@@ -131,6 +139,46 @@ impl Pipeline {
         }
         self.taken += columns.len() as u64;
         report.left_out += self.chain.pass(catalog, Some(supply), columns);
+    }
+
+    /// What to ask of the sites for the next step, if the plan is one that they can sample for.
+    pub fn call(&self) -> Option<Call> {
+        self.chain.call(self.revision, self.plan.front()?)
+    }
+
+    /// In place of `inspect` and `transform`: takes in the readings of a step, from a reply for each of its shares
+    /// that is not empty, and replaces `out` with what the plan makes of them. Other replies are passed over.
+    pub fn gather(
+        &mut self,
+        step: &[Share],
+        replies: &[Reply],
+        catalog: &mut Catalog,
+        out: &mut Columns,
+        report: &mut Report,
+    ) -> Result<(), Refusal> {
+        out.clear();
+        self.plan.front().ok_or(Refusal::Central)?;
+        let mut gathered = self.gathered.clone();
+        for &Share { partition, ref offsets } in step.iter().filter(|share| !share.offsets.is_empty()) {
+            if let Some(offset) = gathered.insert(partition, offsets.end).filter(|end| *end > offsets.start) {
+                return Err(Refusal::Taken { partition, offset });
+            }
+        }
+        let (taken, left_out) = self.chain.gather(self.revision, step, replies, catalog, out)?;
+        self.gathered = gathered;
+        self.taken += taken;
+        report.left_out += left_out;
+        Ok(())
+    }
+
+    /// From now on, keeps what the plan's first `bernoulli` draws for [`take_samples`](Self::take_samples).
+    pub fn keep_samples(&mut self) {
+        self.chain.keeps_samples = true;
+    }
+
+    /// Those of the windows that have ended. Take them whenever readings may have come out: a checkpoint has none.
+    pub fn take_samples(&mut self) -> Vec<bernoulli::Sample> {
+        std::mem::take(&mut self.chain.samples)
     }
 
     /// Ends all windows, as at the end of the input, and replaces `out` with their samples.

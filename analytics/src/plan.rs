@@ -2,7 +2,7 @@
 
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
-use wattmesh_protocol::{Period, Series};
+use wattmesh_protocol::{Flags, Period, Series};
 use wildmatch::WildMatch;
 
 use crate::detect::{
@@ -15,6 +15,8 @@ use crate::samplers::{
 };
 
 const MAX_STAGES: usize = 1000;
+/// Each call to a site carries the keywords. More would outweigh the readings of a live step.
+const MAX_KEYWORDS_AT_SITES: usize = 1000;
 
 /// A plan as users write it. Only an aggregator acts on the parts that have a type parameter.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -184,7 +186,8 @@ impl Stage {
         // The plan's source picks what is read. A derived channel comes of that, whatever its name.
         let origin = series.label(Series::DERIVED_FROM).unwrap_or(&series.channel);
         let [source, own] = &self.selections;
-        source.takes(&series.meter, origin) && own.takes(&series.meter, &series.channel)
+        (source.takes(&series.meter, origin) || source.takes(&series.meter, &series.channel))
+            && own.takes(&series.meter, &series.channel)
     }
 
     pub fn does_the_same(&self, other: &Stage) -> bool {
@@ -267,6 +270,31 @@ impl Plan {
 
     pub(crate) fn source(&self) -> Option<&Selection> {
         (self.source != Selection::default()).then_some(&self.source)
+    }
+
+    /// All that comes before `bernoulli`, if sites can run that and need send on nothing but offers.
+    pub(crate) fn front(&self) -> Option<Plan> {
+        let place = self.stages.iter().position(|stage| matches!(stage.kind, Kind::Bernoulli(_)))?;
+        let (front, [source, own]) = (&self.stages[..place], &self.stages[place].selections);
+        let mut keywords = 0;
+        let is_stateless = front.iter().all(|stage| match &stage.kind {
+            Kind::Bloom(bloom) => {
+                keywords += bloom.keywords();
+                keywords <= MAX_KEYWORDS_AT_SITES
+            }
+            kind => matches!(kind, Kind::Range(_) | Kind::Query(_) | Kind::Hash(_)),
+        });
+        // These flags come of a series' past, which a site does not keep.
+        let needs_past = self.stages.iter().any(
+            |stage| matches!(&stage.kind, Kind::Query(query) if query.tests_any(Flags::LATE | Flags::REPEATED)),
+        );
+        let takes_all = *own == Selection::default() || own == source;
+        (is_stateless && !needs_past && takes_all && self.heartbeat.is_none()).then(|| Plan {
+            stages: front.to_vec(),
+            source: self.source.clone(),
+            seed: self.seed,
+            heartbeat: None,
+        })
     }
 
     /// Whether other readings may come out than went in.

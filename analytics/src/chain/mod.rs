@@ -2,6 +2,7 @@
 
 mod each;
 mod lifeline;
+mod sites;
 
 use rand::SeedableRng;
 use serde::{Deserialize, Serialize};
@@ -13,8 +14,16 @@ use self::lifeline::Lifeline;
 use crate::filters::{bloom::Bloom, deadband::Deadband, kalman::Kalman, query::Query};
 use crate::plan::{Kind, Plan, Stage};
 use crate::samplers::{
-    Fleet, bernoulli::Bernoulli, cluster::Cluster, hash::Hash, ksample::KSample, priority::Priority,
-    reservoir::Reservoir, stratified::Stratified, systematic::Systematic, uc_ksample::UcKSample,
+    Fleet,
+    bernoulli::{Bernoulli, Sample},
+    cluster::Cluster,
+    hash::Hash,
+    ksample::KSample,
+    priority::Priority,
+    reservoir::Reservoir,
+    stratified::Stratified,
+    systematic::Systematic,
+    uc_ksample::UcKSample,
 };
 
 /// Named, since `StdRng` may change its output between releases.
@@ -158,13 +167,8 @@ impl Link {
         supply: Option<Supply>,
         out: &mut Columns,
     ) -> i64 {
+        self.enlist(catalog);
         let stage = self.work.stage();
-        for id in (self.takes.len() as u32..catalog.len() as u32).map(SeriesId) {
-            self.takes.push(self.stage.takes(&catalog[id]));
-            if self.takes[id.index()] {
-                stage.enlist(id, catalog, self.seed);
-            }
-        }
         out.clear();
         let (mine, others): (Vec<_>, Vec<_>) = input.runs().partition(|run| self.takes[run.series.index()]);
         others.into_iter().for_each(|run| out.push(run));
@@ -172,13 +176,23 @@ impl Link {
         if supply.is_none() {
             stage.flush(out);
         }
+        self.count(input.len() as u64, out.len() as u64)
+    }
+
+    fn enlist(&mut self, catalog: &mut Catalog) {
+        for id in (self.takes.len() as u32..catalog.len() as u32).map(SeriesId) {
+            self.takes.push(self.stage.takes(&catalog[id]));
+            if self.takes[id.index()] {
+                self.work.stage().enlist(id, catalog, self.seed);
+            }
+        }
+    }
+
+    /// Says by how many readings the stage has shrunk the stream.
+    fn count(&mut self, came: u64, went: u64) -> i64 {
         let Counts { taken, passed, held } = self.counts;
-        self.counts = Counts {
-            taken: taken + input.len() as u64,
-            passed: passed + out.len() as u64,
-            held: stage.held(),
-        };
-        (input.len() as i64 + held as i64 - out.len() as i64 - self.counts.held as i64).max(0)
+        self.counts = Counts { taken: taken + came, passed: passed + went, held: self.work.stage().held() };
+        (came + held).saturating_sub(went + self.counts.held) as i64
     }
 }
 
@@ -190,6 +204,9 @@ pub struct Chain {
     marked: Vec<bool>,
     /// Readings that a lifeline sent while a stage still held them. They are not dropped when the stage lets go.
     sent_early: u64,
+    pub keeps_samples: bool,
+    #[serde(skip)]
+    pub samples: Vec<Sample>,
     #[serde(skip)]
     spare: Columns,
 }
@@ -239,17 +256,18 @@ impl Chain {
         supply: Option<Supply>,
         columns: &mut Columns,
     ) -> u64 {
-        let links = &mut self.links[from..];
-        if links.is_empty() {
+        if from == self.links.len() {
             return 0;
         }
+        self.ask_for_samples();
         let input = self.lifeline.as_ref().map(|_| columns.clone());
         let mut dropped = 0;
-        for link in links {
+        for link in &mut self.links[from..] {
             dropped += link.pass(columns, catalog, supply, &mut self.spare);
             std::mem::swap(columns, &mut self.spare);
         }
         self.mark_thinned(catalog);
+        self.collect_samples(catalog);
         if let Some((lifeline, input)) = self.lifeline.as_mut().zip(input) {
             lifeline.add_to(
                 columns,
@@ -264,6 +282,31 @@ impl Chain {
         dropped -= self.sent_early as i64;
         self.sent_early = (-dropped).max(0) as u64;
         dropped.max(0) as u64
+    }
+
+    /// The first `bernoulli`, and its place.
+    fn bernoulli(&mut self) -> Option<(usize, &mut Fleet<Bernoulli>)> {
+        self.links.iter_mut().enumerate().find_map(|(place, link)| match &mut link.work {
+            Work::Bernoulli(fleet) => Some((place, fleet)),
+            _ => None,
+        })
+    }
+
+    fn ask_for_samples(&mut self) {
+        if self.keeps_samples
+            && let Some((_, fleet)) = self.bernoulli()
+        {
+            fleet.ended.get_or_insert_default();
+        }
+    }
+
+    fn collect_samples(&mut self, catalog: &Catalog) {
+        let Some((_, fleet)) = self.bernoulli() else { return };
+        let settings = fleet.settings.clone();
+        for (window, pool) in fleet.ended.take().into_iter().flatten() {
+            let name = |id| Series { thinned: self.came_thinned(id, &catalog[id]), ..catalog[id].clone() };
+            self.samples.push(settings.sample(window, pool, name));
+        }
     }
 
     fn mark_thinned(&mut self, catalog: &mut Catalog) {

@@ -53,6 +53,10 @@ impl Bloom {
         }
     }
 
+    pub fn keywords(&self) -> usize {
+        self.keywords.len()
+    }
+
     fn hash(&self, text: &str) -> Option<u64> {
         if self.by == Field::Value {
             text.trim().parse().ok().map(hash_value)

@@ -191,6 +191,11 @@ impl Condition {
         self.all.iter().chain(self.any.iter().flatten()).chain(self.not.as_deref())
     }
 
+    fn tests_any(&self, flags: Flags) -> bool {
+        [self.flags.has, self.flags.lacks].into_iter().flatten().any(|flag| flag.0.intersects(flags))
+            || self.parts().any(|part| part.tests_any(flags))
+    }
+
     fn depth(&self) -> usize {
         1 + self.parts().map(Condition::depth).max().unwrap_or(0)
     }
@@ -201,6 +206,10 @@ impl Condition {
 }
 
 impl Query {
+    pub fn tests_any(&self, flags: Flags) -> bool {
+        self.condition.tests_any(flags)
+    }
+
     pub fn check(&self) -> Result<(), &'static str> {
         if self.condition.depth() > MAX_DEPTH || self.condition.size() > MAX_CONDITIONS {
             return Err("`where` may have 1000 conditions, 16 deep");

@@ -11,6 +11,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use wattmesh_protocol::{Catalog, Columns, MINUTE, Millis, Period, Reading, Run, Series, SeriesId};
 
+use super::clock::Poll;
 use super::settings::{MAX_SIZE, Window};
 use crate::chain::{Random, Seed, Supply, Transform};
 
@@ -27,8 +28,15 @@ pub fn default_lateness() -> Period {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
     pub series: SeriesId,
-    number: u64,
+    pub number: u64,
     pub reading: Reading,
+}
+
+impl Entry {
+    #[inline]
+    pub fn of(run: &Run<'_>, index: usize, number: u64) -> Entry {
+        Entry { series: run.series, number, reading: run.get(index) }
+    }
 }
 
 pub trait Draw {
@@ -53,6 +61,9 @@ pub trait Draw {
         entry: impl Fn(usize) -> Entry,
     );
 
+    /// Sees the weights that offered readings came with. There are none while all are one.
+    fn note_weights(_pool: &mut Self::Pool, _weights: &[f64]) {}
+
     fn candidates(pool: &Self::Pool) -> usize;
 
     /// The sample, weighted, in any order.
@@ -61,28 +72,27 @@ pub trait Draw {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Fleet<S: Draw> {
-    settings: S,
+    pub settings: S,
     /// By series.
-    members: Vec<Option<Member>>,
+    pub(super) members: Vec<Option<Member>>,
     /// By the window's number, with the count of readings that it has seen.
-    open: BTreeMap<i64, (u64, S::Pool)>,
-    taken: u64,
+    pub(super) open: BTreeMap<i64, (u64, S::Pool)>,
+    pub(super) taken: u64,
     held: u64,
     candidates: usize,
-    /// The count of readings taken when the fleet's time was last worked out.
-    clocked: u64,
+    pub(super) poll: Poll,
+    /// Set it to `Some` to be given the windows that end.
+    #[serde(skip)]
+    pub ended: Option<Vec<(i64, S::Pool)>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-struct Member {
+pub(super) struct Member {
     random: Random,
     group: u64,
     /// Orders readings of one time by name, as series numbers differ from node to node.
     rank: u64,
-    seen: u64,
-    /// Its latest time, and the fleet's count of readings when that came.
-    newest: Millis,
-    heard: u64,
+    pub seen: u64,
 }
 
 impl Member {
@@ -90,11 +100,8 @@ impl Member {
     fn offer<S: Draw>(&mut self, settings: &S, pool: &mut S::Pool, run: &Run<'_>, part: Range<usize>) {
         let (first, before) = (part.start, self.seen);
         self.seen += part.len() as u64;
-        let entry = |place| Entry {
-            series: run.series,
-            number: before + place as u64,
-            reading: run.get(first + place),
-        };
+        let entry = |place| Entry::of(run, first + place, before + place as u64);
+        S::note_weights(pool, run.weights.get(part.clone()).unwrap_or_default());
         settings.offer(pool, self.group, part.map(|_| self.random.next_u64()), entry);
     }
 }
@@ -108,61 +115,34 @@ impl<S: Draw> Fleet<S> {
             taken: 0,
             held: 0,
             candidates: 0,
-            clocked: 0,
+            poll: Poll::default(),
+            ended: None,
         }
     }
 
     /// Lets `fill` offer `count` readings to a window.
-    fn fill(
+    pub(super) fn fill(
         &mut self,
         window: i64,
-        count: usize,
+        count: u64,
         fill: impl FnOnce(&S, &mut [Option<Member>], &mut S::Pool),
     ) {
         let (seen, pool) = self.open.entry(window).or_insert_with(|| (0, self.settings.open(window)));
         self.candidates -= S::candidates(pool);
         fill(&self.settings, &mut self.members, pool);
         self.candidates += S::candidates(pool);
-        *seen += count as u64;
-        self.held += count as u64;
-        self.taken += count as u64;
+        *seen += count;
+        self.held += count;
+        self.taken += count;
     }
 
     fn fill_by_time(&mut self, run: &Run<'_>, length: Millis) {
-        let mut from = 0;
-        while let Some(time) = run.times.get(from) {
-            let window = time.div_euclid(length);
-            let span = window * length..(window + 1) * length;
-            let count = run.times[from..].iter().take_while(|time| span.contains(time)).count();
-            self.fill(window, count, |settings, members, pool| {
+        for (window, part) in by_window(run.times, length) {
+            self.fill(window, part.len() as u64, |settings, members, pool| {
                 let Some(member) = &mut members[run.series.index()] else { return };
-                member.offer(settings, pool, run, from..from + count);
+                member.offer(settings, pool, run, part);
             });
-            from += count;
         }
-    }
-
-    /// The median of the latest times of the series that still report, so that no one clock ends a window.
-    /// It is worked out only as often as keeps its cost per reading constant.
-    fn clock(&mut self, runs: &[Run<'_>]) -> Option<Millis> {
-        for run in runs {
-            if let Some(member) = &mut self.members[run.series.index()] {
-                (member.newest, member.heard) = (run.times[run.times.len() - 1], self.taken);
-            }
-        }
-        let fleet = self.members.len() as u64;
-        if 4 * (self.taken - self.clocked) < fleet {
-            return None;
-        }
-        self.clocked = self.taken;
-        let reporting = self
-            .members
-            .iter()
-            .flatten()
-            .filter(|member| member.seen > 0 && self.taken - member.heard <= 1000 * fleet);
-        let mut times: Vec<Millis> = reporting.map(|member| member.newest).collect();
-        let middle = times.len().checked_sub(1)? / 2;
-        Some(*times.select_nth_unstable(middle).1)
     }
 
     /// Counts readings in order of time, as they would have arrived one by one.
@@ -174,7 +154,7 @@ impl<S: Draw> Fleet<S> {
         while !rest.is_empty() {
             let room = usize::try_from(size - self.taken % size).unwrap_or(usize::MAX);
             let (piece, later) = rest.split_at(room.min(rest.len()));
-            self.fill((self.taken / size) as i64, piece.len(), |settings, members, pool| {
+            self.fill((self.taken / size) as i64, piece.len() as u64, |settings, members, pool| {
                 let numbers = || piece.iter().map(|key| (key & RUN_MASK) as usize);
                 numbers().for_each(|number| due[number].end += 1);
                 for number in numbers() {
@@ -192,7 +172,7 @@ impl<S: Draw> Fleet<S> {
     }
 
     /// Ends the windows before `first_open`, and more if too much is held.
-    fn close_before(&mut self, first_open: i64, out: &mut Columns) {
+    pub(super) fn close_before(&mut self, first_open: i64, out: &mut Columns) {
         let mut sample = Vec::new();
         while let Some((&window, _)) = self.open.first_key_value()
             && (window < first_open || self.candidates > MAX_CANDIDATES || self.open.len() > MAX_WINDOWS)
@@ -200,6 +180,7 @@ impl<S: Draw> Fleet<S> {
         {
             self.held -= seen;
             self.candidates -= S::candidates(&pool);
+            self.ended.iter_mut().for_each(|ended| ended.push((window, pool.clone())));
             sample.append(&mut self.settings.draw(pool));
         }
         sample.sort_unstable_by_key(|entry| (entry.series, entry.number));
@@ -208,6 +189,18 @@ impl<S: Draw> Fleet<S> {
             out.end_run(entries[0].series);
         }
     }
+}
+
+/// The stretches of `times` that lie in one window each, with that window's number.
+#[inline]
+pub fn by_window(times: &[Millis], length: Millis) -> impl Iterator<Item = (i64, Range<usize>)> {
+    let mut end = 0;
+    std::iter::from_fn(move || {
+        let (start, window) = (end, times.get(end)?.div_euclid(length));
+        let span = window * length..(window + 1) * length;
+        end += times[start..].iter().take_while(|time| span.contains(time)).count();
+        Some((window, start..end))
+    })
 }
 
 /// The low bits of a key in [`by_time`]. The rest hold over thirty years.
@@ -234,14 +227,7 @@ impl<S: Draw> Transform for Fleet<S> {
         let (group, rank) =
             (self.settings.group(series, seed), Seed(0).hash(&[&series.meter, &series.channel]));
         self.members.resize_with(id.index(), || None);
-        self.members.push(Some(Member {
-            random: seed.random(series),
-            group,
-            rank,
-            seen: 0,
-            newest: Millis::MIN,
-            heard: 0,
-        }));
+        self.members.push(Some(Member { random: seed.random(series), group, rank, seen: 0 }));
     }
 
     fn pass(&mut self, runs: &[Run<'_>], supply: Supply, out: &mut Columns) {
@@ -251,9 +237,11 @@ impl<S: Draw> Transform for Fleet<S> {
                 (self.taken / size) as i64
             }
             (Window::Time(length), Period(lateness)) => {
-                runs.iter().for_each(|run| self.fill_by_time(run, length));
-                let newest = self.clock(runs).filter(|_| supply == Supply::Live);
-                newest.map_or(i64::MIN, |newest| (newest - lateness).div_euclid(length))
+                for run in runs {
+                    self.fill_by_time(run, length);
+                    self.poll.own.hear(run, length, lateness);
+                }
+                self.poll.by_own(self.taken).filter(|_| supply == Supply::Live).unwrap_or(i64::MIN)
             }
         };
         self.close_before(first_open, out);

@@ -1,6 +1,7 @@
 //! Stages that keep a random part of the readings. A kept reading's weight says how many it stands for.
 
 pub mod bernoulli;
+mod clock;
 pub mod cluster;
 mod fleet;
 pub mod hash;

@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod distributed;
+mod estimates;
 mod filters;
 mod kalman;
 mod plans;

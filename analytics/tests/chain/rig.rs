@@ -113,7 +113,7 @@ impl Flow {
         self.output
     }
 
-    fn collect(&mut self, columns: &Columns) {
+    pub fn collect(&mut self, columns: &Columns) {
         for run in columns.runs() {
             let series = &self.catalog[run.series];
             self.output

@@ -1,11 +1,27 @@
 //! `bernoulli`: one uniform sample of a fixed size from all series in each window, by binary Bernoulli sampling.
+//!
+//! In a cluster the readings stay where they are stored, and the sample is drawn in steps:
+//!
+//! 1. The coordinator cuts a [`Share`] from each partition's log, and sends each one's site a [`Call`].
+//! 2. The [`Site`] reads its share, and sends a [`Reply`] with the few readings that may be in a sample.
+//! 3. The coordinator [gathers](crate::Pipeline::gather) all replies at once.
+//!
+//! Only the coordinator has state that must last. Calls and replies may be late, lost or repeated: that
+//! costs messages, never uniformity.
 
-pub mod protocol;
+mod coordinator;
+mod pool;
+mod protocol;
+mod sample;
+mod site;
 
 use serde::{Deserialize, Serialize};
 use wattmesh_protocol::Period;
 
-use self::protocol::{Coordinator, Site};
+pub(crate) use self::pool::Pool;
+pub use self::protocol::{Call, MAX_REPLY_BYTES, Refusal, Reply, Share};
+pub use self::sample::{Drawn, Sample, Span};
+pub use self::site::{Answer, Site};
 use super::fleet::{Draw, Entry, default_lateness, weighted};
 use super::settings::{Size, Window};
 
@@ -18,41 +34,40 @@ pub struct Bernoulli {
     lateness: Period,
 }
 
-/// On one node there is one site, and its messages arrive at once.
 impl Draw for Bernoulli {
-    type Pool = (Site, Coordinator<Entry>);
+    type Pool = Pool;
 
     fn window(&self) -> (Window, Period) {
         (self.window, self.lateness)
     }
 
-    fn open(&self, window: i64) -> Self::Pool {
-        (Site::new(window, 0), Coordinator::new(window, self.size.get(), 1))
+    fn open(&self, _: i64) -> Pool {
+        Pool::default()
     }
 
     #[inline]
     fn offer(
         &self,
-        (site, coordinator): &mut Self::Pool,
+        pool: &mut Pool,
         _: u64,
         tickets: impl ExactSizeIterator<Item = u64>,
         entry: impl Fn(usize) -> Entry,
     ) {
-        for (place, ticket) in tickets.enumerate() {
-            if let Some(round) = site.see(ticket, || entry(place)).and_then(|offer| coordinator.take(offer)) {
-                site.hear(round);
-            }
-        }
+        pool.see(self.size.get(), tickets, entry);
     }
 
-    fn candidates((_, coordinator): &Self::Pool) -> usize {
-        coordinator.candidates()
+    #[inline]
+    fn note_weights(pool: &mut Pool, weights: &[f64]) {
+        pool.note_weights(weights);
     }
 
-    fn draw(&self, (site, mut coordinator): Self::Pool) -> Vec<Entry> {
-        coordinator.end(site.end());
-        let (sample, seen) = coordinator.draw();
-        let factor = seen as f64 / sample.len() as f64;
-        weighted(sample.into_iter(), factor).collect()
+    fn candidates(pool: &Pool) -> usize {
+        pool.candidates.len()
+    }
+
+    fn draw(&self, mut pool: Pool) -> Vec<Entry> {
+        pool.thin(self.size.get());
+        let factor = pool.seen as f64 / pool.candidates.len() as f64;
+        weighted(pool.candidates.into_iter().map(|(_, entry)| entry), factor).collect()
     }
 }

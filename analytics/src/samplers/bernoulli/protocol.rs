@@ -1,154 +1,111 @@
-//! Binary Bernoulli sampling of one window across many sites, as state machines with no I/O.
-//!
-//! Each item has a random ticket, and its level is the ticket's count of leading zeros. In round j a
-//! site offers only items of level j or more. The coordinator starts the next round once it has enough
-//! items above level j, so n items at k sites cost O((k + size) · log n) messages.
-//!
-//! Messages may be late, repeated or out of order, and a [`Round`] may be lost: that costs messages,
-//! never uniformity. Each [`Offer`] and [`End`] must arrive in the end.
+//! What a coordinator and its sites say to each other.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
+use wattmesh_protocol::{Series, SeriesError};
 
+use super::Bernoulli;
+use super::pool::Pool;
+use crate::Plan;
+use crate::chain::{Counts, Seed};
+use crate::samplers::clock::Votes;
+use crate::samplers::settings::Window;
+
+/// No reply is longer in postcard.
+pub const MAX_REPLY_BYTES: usize = 8 << 20;
+
+/// One site's part of a step. Each offset holds at most one batch.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Share {
+    pub partition: u32,
+    pub offsets: Range<u64>,
+}
+
+/// The part of a plan that sites run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Offer<T> {
-    window: i64,
-    site: usize,
-    sequence: u64,
-    ticket: u64,
-    item: T,
+pub(crate) struct Terms {
+    /// How often the pipeline's plan has been set.
+    pub revision: u64,
+    /// All that comes before the sampler.
+    pub front: Plan,
+    pub sampler: Bernoulli,
+    pub seed: Seed,
 }
 
-/// From the coordinator to every site.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Round {
-    window: i64,
-    number: u32,
+/// From the coordinator, the same to every site.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Call {
+    pub(super) terms: Terms,
+    /// Readings that the sampler has taken, which place a window that is counted in readings.
+    pub(super) taken: u64,
+    /// By window. Any other is in round zero.
+    pub(super) rounds: BTreeMap<i64, u32>,
 }
 
-/// A site's last word on a window.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct End {
-    window: i64,
-    site: usize,
-    offers: u64,
-    seen: u64,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Site {
-    so_far: End,
-    round: u32,
-}
-
-impl Site {
-    /// Sites are numbered from zero.
-    pub fn new(window: i64, site: usize) -> Site {
-        Site { so_far: End { window, site, offers: 0, seen: 0 }, round: 0 }
-    }
-
-    /// `ticket` must be uniformly random.
-    #[inline]
-    pub fn see<T>(&mut self, ticket: u64, item: impl FnOnce() -> T) -> Option<Offer<T>> {
-        self.so_far.seen += 1;
-        (ticket.leading_zeros() >= self.round).then(|| {
-            let End { window, site, offers: sequence, .. } = self.so_far;
-            self.so_far.offers += 1;
-            Offer { window, site, sequence, ticket, item: item() }
-        })
-    }
-
-    pub fn hear(&mut self, round: Round) {
-        if round.window == self.so_far.window {
-            self.round = self.round.max(round.number);
+impl Call {
+    /// The most stored readings that this step may have, over all its shares.
+    pub fn room(&self) -> u64 {
+        match self.terms.sampler.window {
+            Window::Readings(length) => length - self.taken % length,
+            Window::Time(_) => u64::MAX,
         }
     }
+}
 
-    pub fn end(self) -> End {
-        self.so_far
+/// A site's offers and its last word on a share.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Reply {
+    pub(super) revision: u64,
+    pub(super) share: Share,
+    /// Or the offset of the first batch that did not fit.
+    pub(super) tally: Result<Tally, u64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Tally {
+    /// Readings in the plan's source.
+    pub(crate) taken: u64,
+    /// Of each filter before the sampler.
+    pub(crate) counts: Vec<Counts>,
+    /// By window, with the round that it began in.
+    pub(super) pools: BTreeMap<i64, (u32, Pool)>,
+    /// Those of the offers, which number them by their place here.
+    pub(super) series: Vec<Series>,
+    /// `None` while the last ones stand.
+    pub(super) votes: Option<Votes>,
+}
+
+impl Tally {
+    /// Readings that reached the sampler.
+    pub(crate) fn seen(&self) -> u64 {
+        self.pools.values().map(|(_, pool)| pool.seen).sum()
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Coordinator<T> {
-    round: Round,
-    size: usize,
-    /// Items of this round's level or more, and how many are above it.
-    candidates: Vec<(u64, T)>,
-    above: usize,
-    sites: Vec<Inbox>,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-struct Inbox {
-    /// All offers before this one have come, and so have those `ahead`.
-    next: u64,
-    ahead: BTreeSet<u64>,
-    end: Option<End>,
-}
-
-impl Inbox {
-    #[inline]
-    fn is_new(&mut self, sequence: u64) -> bool {
-        if sequence != self.next {
-            return sequence > self.next && self.ahead.insert(sequence);
-        }
-        self.next += 1;
-        while self.ahead.remove(&self.next) {
-            self.next += 1;
-        }
-        true
+impl Reply {
+    /// The readings in it.
+    pub fn offers(&self) -> usize {
+        self.tally.iter().flat_map(|tally| tally.pools.values()).map(|(_, pool)| pool.candidates.len()).sum()
     }
 }
 
-impl<T> Coordinator<T> {
-    pub fn new(window: i64, size: usize, sites: usize) -> Self {
-        let sites = vec![Inbox::default(); sites];
-        Coordinator { round: Round { window, number: 0 }, size, candidates: Vec::new(), above: 0, sites }
-    }
-
-    /// Returns the round to announce, if this offer began one.
-    pub fn take(&mut self, Offer { window, site, sequence, ticket, item }: Offer<T>) -> Option<Round> {
-        let inbox = self.sites.get_mut(site).filter(|_| window == self.round.window)?;
-        let before = self.round;
-        if !inbox.is_new(sequence) || ticket.leading_zeros() < before.number {
-            return None;
-        }
-        self.above += usize::from(ticket.leading_zeros() > before.number);
-        self.candidates.push((ticket, item));
-        while self.above >= self.size {
-            self.round.number += 1;
-            let number = self.round.number;
-            self.candidates.retain(|(ticket, _)| ticket.leading_zeros() >= number);
-            self.above = self.candidates.iter().filter(|(ticket, _)| ticket.leading_zeros() > number).count();
-        }
-        (self.round != before).then_some(self.round)
-    }
-
-    pub fn end(&mut self, end: End) {
-        if let Some(inbox) = self.sites.get_mut(end.site).filter(|_| end.window == self.round.window) {
-            inbox.end = Some(end);
-        }
-    }
-
-    /// Whether every site has ended and all its offers have come. Only then is the sample uniform.
-    pub fn is_complete(&self) -> bool {
-        self.sites.iter().all(|inbox| inbox.end.is_some_and(|end| end.offers == inbox.next))
-    }
-
-    pub fn candidates(&self) -> usize {
-        self.candidates.len()
-    }
-
-    /// The sample, and the number of items that it was drawn from. The tickets' remaining bits make the
-    /// last draw, so the sample does not depend on the order of the messages.
-    pub fn draw(mut self) -> (Vec<T>, u64) {
-        if self.candidates.len() > self.size {
-            self.candidates.select_nth_unstable_by_key(self.size, |(ticket, _)| *ticket);
-            self.candidates.truncate(self.size);
-        }
-        let seen = self.sites.iter().filter_map(|inbox| inbox.end).map(|end| end.seen).sum();
-        (self.candidates.into_iter().map(|(_, item)| item).collect(), seen)
-    }
+/// Why a step was not taken in. The pipeline is as it was.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("the plan cannot run at sites")]
+    Central,
+    #[error("partition {partition} has been taken in up to offset {offset} already")]
+    Taken { partition: u32, offset: u64 },
+    /// Make a new call.
+    #[error("no reply from partition {partition} answers this step")]
+    Unanswered { partition: u32 },
+    /// Cut the step so that this share ends at `offset` or before.
+    #[error("partition {partition} has too much for one reply, from offset {offset} on")]
+    TooLarge { partition: u32, offset: u64 },
+    #[error("the step has {readings} readings, and the window has room for {room}")]
+    NoRoom { readings: u64, room: u64 },
+    #[error(transparent)]
+    Series(#[from] SeriesError),
 }
