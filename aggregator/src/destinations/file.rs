@@ -1,6 +1,6 @@
 //! `file`: appends CSV or JSON lines, exactly once.
 
-use std::fs::{self, File, Metadata};
+use std::fs::{self, File, Metadata, TryLockError};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
@@ -43,18 +43,33 @@ fn identity(metadata: &Metadata) -> Identity {
 
 impl Mark {
     /// Cuts off what was written after it, even if the file has since been renamed within its folder.
+    ///
+    /// It fails, and cuts nothing, while an [`Output`] has the file. A node that was paused past a takeover may.
     pub fn roll_back(&self) -> io::Result<()> {
         let Some(folder) = self.path.parent().filter(|folder| folder.exists()) else { return Ok(()) };
         let renamed = fs::read_dir(folder)?.flatten().map(|entry| entry.path());
-        let has_grown = |path: &PathBuf| {
-            fs::metadata(path)
-                .is_ok_and(|found| identity(&found) == self.identity && found.len() > self.length)
-        };
+        let has_grown = |path: &PathBuf| fs::metadata(path).is_ok_and(|found| self.is_outgrown_by(&found));
         let mut candidates =
             [self.path.clone()].into_iter().chain(renamed.filter(|_| self.identity.1.is_some()));
         let Some(path) = candidates.find(has_grown) else { return Ok(()) };
         let file = File::options().write(true).open(path)?;
+        match file.try_lock() {
+            Ok(()) => self.cut(&file),
+            Err(TryLockError::WouldBlock) => Err(io::Error::other("something else is writing it")),
+            Err(TryLockError::Error(error)) => Err(error),
+        }
+    }
+
+    /// Only for the holder of the file's lock.
+    fn cut(&self, file: &File) -> io::Result<()> {
+        if !self.is_outgrown_by(&file.metadata()?) {
+            return Ok(());
+        }
         file.set_len(self.length).and_then(|()| file.sync_data())
+    }
+
+    fn is_outgrown_by(&self, found: &Metadata) -> bool {
+        identity(found) == self.identity && found.len() > self.length
     }
 }
 
@@ -117,7 +132,7 @@ impl Sink for Output {
         let text = self.text(load);
         let written = self.file.write_all(&text).and_then(|()| self.file.sync_data());
         // A full disk leaves part of the load behind, and the next attempt brings all of it.
-        let written = written.or_else(|error| self.mark.roll_back().and(Err(error)));
+        let written = written.or_else(|error| self.mark.cut(&self.file).and(Err(error)));
         written.with_context(|| format!("cannot write {}", self.mark.path.display()))?;
         self.mark.length += text.len() as u64;
         Ok(Shortfall::default())
@@ -131,5 +146,32 @@ impl Sink for Output {
 
     fn mark(&self) -> Option<Mark> {
         Some(self.mark.clone())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_is_cut_back_by_its_holder_or_once_it_has_none() {
+        let folder = tempfile::tempdir().unwrap();
+        let site =
+            Site { output_dir: folder.path().into(), secrets_dir: PathBuf::new(), broker: None, kafka: None };
+        let text = || fs::read_to_string(folder.path().join("a.csv")).unwrap();
+        fs::write(folder.path().join("a.csv"), "kept\n").unwrap();
+        let mut holder = Settings { path: Confined("a.csv".into()), format: None }.open(&site).unwrap();
+        let mark = holder.mark().unwrap();
+
+        holder.file.write_all(b"more\n").unwrap();
+        assert!(mark.roll_back().is_err());
+        assert_eq!(text(), "kept\nmore\n");
+        mark.cut(&holder.file).unwrap();
+        assert_eq!(text(), "kept\n");
+
+        holder.file.write_all(b"more\n").unwrap();
+        drop(holder);
+        mark.roll_back().unwrap();
+        assert_eq!(text(), "kept\n");
     }
 }

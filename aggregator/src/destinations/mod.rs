@@ -5,6 +5,7 @@ mod file;
 mod http;
 mod influx;
 mod json;
+mod kafka;
 mod mqtt;
 mod tls;
 
@@ -17,6 +18,7 @@ use wattmesh_node::mqtt::Mqtt;
 use wattmesh_protocol::{Alert, Catalog, Reading, SeriesId, Severity};
 
 pub use self::file::Mark;
+use crate::kafka::Connection;
 
 /// How long a server may take over one request.
 const ANSWER_WITHIN: Duration = Duration::from_secs(20);
@@ -33,6 +35,7 @@ pub struct Destination {
 pub enum Kind {
     File(file::Settings),
     Mqtt(mqtt::Settings),
+    Kafka(kafka::Settings),
     Influx(influx::Settings),
     Webhook(alerts::Webhook),
     Alertmanager(alerts::Alertmanager),
@@ -43,6 +46,8 @@ pub struct Site {
     pub output_dir: PathBuf,
     pub secrets_dir: PathBuf,
     pub broker: Option<Mqtt>,
+    /// The cluster's.
+    pub kafka: Option<Connection>,
 }
 
 /// A file's name below one of the [`Site`]'s folders. Plans come through the API, so they reach no others.
@@ -134,6 +139,7 @@ impl Kind {
         match self {
             Kind::File(_) => "file",
             Kind::Mqtt(_) => "mqtt",
+            Kind::Kafka(_) => "kafka",
             Kind::Influx(_) => "influx",
             Kind::Webhook(_) => "webhook",
             Kind::Alertmanager(_) => "alertmanager",
@@ -145,6 +151,7 @@ impl Kind {
         match self {
             Kind::File(file) => file.path.0.display().to_string(),
             Kind::Mqtt(mqtt) => mqtt.target(),
+            Kind::Kafka(kafka) => kafka.target(),
             Kind::Influx(influx) => influx.url.to_string(),
             Kind::Webhook(webhook) => webhook.url.to_string(),
             Kind::Alertmanager(alertmanager) => alertmanager.url.to_string(),
@@ -155,6 +162,7 @@ impl Kind {
     pub fn min_severity(&self) -> Option<Severity> {
         match self {
             Kind::File(_) | Kind::Mqtt(_) | Kind::Influx(_) => None,
+            Kind::Kafka(kafka) => kafka.min_severity(),
             Kind::Webhook(webhook) => Some(webhook.min_severity),
             Kind::Alertmanager(alertmanager) => Some(alertmanager.min_severity),
         }
@@ -179,6 +187,7 @@ impl Kind {
         match self {
             Kind::File(_) => Ok(()),
             Kind::Mqtt(mqtt) => mqtt.check(),
+            Kind::Kafka(kafka) => kafka.check(),
             Kind::Influx(influx) => influx.check(),
             Kind::Webhook(webhook) => webhook.auth.check(),
             Kind::Alertmanager(alertmanager) => {
@@ -198,6 +207,7 @@ impl Kind {
         Ok(match self {
             Kind::File(file) => Box::new(file.open(site)?),
             Kind::Mqtt(mqtt) => Box::new(mqtt.open(site)?),
+            Kind::Kafka(kafka) => kafka.open(site)?,
             Kind::Influx(influx) => Box::new(influx.open(site)?),
             Kind::Webhook(webhook) => Box::new(webhook.open(site)?),
             Kind::Alertmanager(alertmanager) => Box::new(alertmanager.open(site)?),

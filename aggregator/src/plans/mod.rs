@@ -88,6 +88,7 @@ impl Plans {
                 output_dir: settings.output_dir.unwrap_or_else(|| state_dir.join("output")),
                 secrets_dir: settings.secrets_dir.unwrap_or_else(|| state_dir.join("secrets")),
                 broker,
+                kafka: None,
             },
             logs: store.logs(),
             checkpoints: state_dir.join("feeds"),

@@ -3,6 +3,8 @@
 mod alerts;
 mod changes;
 mod commands;
+#[cfg(feature = "kafka")]
+mod kafka;
 mod outages;
 mod same_rows;
 mod servers;
