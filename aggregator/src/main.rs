@@ -1,3 +1,10 @@
+use wattmesh_fabric::probe;
+use wattmesh_node::daemon;
+
 fn main() -> std::process::ExitCode {
-    wattmesh_node::daemon::main::<wattmesh_aggregator::Aggregator>()
+    let mut arguments = std::env::args_os().skip(1);
+    if arguments.next().is_some_and(|first| first == "probe") {
+        return probe::main(arguments);
+    }
+    daemon::main_beside::<wattmesh_aggregator::Aggregator>(probe::USAGE)
 }

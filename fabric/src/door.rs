@@ -2,7 +2,6 @@
 
 use std::net::SocketAddr;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
@@ -13,8 +12,7 @@ use wattmesh_node::metrics::{Counter, Metrics};
 
 use crate::greeting::{Offer, Opening};
 use crate::quic::Quic;
-use crate::rdma::Rdma;
-use crate::{CONNECT_WITHIN, Link};
+use crate::{CONNECT_WITHIN, Link, rdma};
 
 /// A link counts until it is taken. Callers past the limit are refused at once.
 const HANDSHAKES: usize = 64;
@@ -33,7 +31,7 @@ pub struct Door {
 }
 
 impl Door {
-    pub fn open(quic: Quic, rdma: Option<Arc<Rdma>>, offer: Offer, metrics: &Metrics) -> Door {
+    pub fn open(quic: Quic, rdma: Option<rdma::Listener>, offer: Offer, metrics: &Metrics) -> Door {
         let (admitted, links) = mpsc::channel(1);
         let porter = Porter {
             offer,
@@ -68,12 +66,12 @@ struct Porter {
 }
 
 impl Porter {
-    async fn run(self, quic: Quic, rdma: Option<Arc<Rdma>>) {
+    async fn run(self, quic: Quic, mut rdma: Option<rdma::Listener>) {
         let mut handshakes = JoinSet::new();
         loop {
             let caller = tokio::select! {
                 Some(caller) = quic.accept() => caller,
-                Some(caller) = async { rdma.as_ref()?.accept().await } => caller,
+                Some(caller) = async { Some(rdma.as_mut()?.accept().await) } => caller,
                 else => return,
             };
             while handshakes.try_join_next().is_some() {}

@@ -3,8 +3,9 @@
 
 mod door;
 mod greeting;
+pub mod probe;
 mod quic;
-#[path = "no_rdma.rs"]
+#[cfg_attr(not(feature = "rdma"), path = "no_rdma.rs")]
 mod rdma;
 
 use std::fmt;
@@ -22,7 +23,6 @@ use wattmesh_node::metrics::Metrics;
 use self::door::Door;
 use self::greeting::{Offer, Opening};
 use self::quic::Quic;
-use self::rdma::Rdma;
 
 /// Names the version of the greeting, in TLS.
 const ALPN: &[u8] = b"wattmesh-fabric/1";
@@ -80,14 +80,14 @@ struct Shared {
     name: Arc<str>,
     offer: Offer,
     quic: Quic,
-    rdma: Option<Arc<Rdma>>,
+    rdma: Option<rdma::Dialer>,
     door: Door,
 }
 
 impl Fabric {
     /// Fails as [`Fabric::bind`] would for want of RDMA, and leaves the port alone.
     pub fn check(listen: SocketAddr, choice: Choice) -> Result<()> {
-        Offer::settle(choice, || Rdma::check(listen)).map(drop)
+        Offer::settle(choice, || rdma::check(listen)).map(drop)
     }
 
     /// Call it inside a tokio runtime.
@@ -100,8 +100,9 @@ impl Fabric {
     ) -> Result<Fabric> {
         let quic = Quic::bind(listen, identity, segmentation_offload)?;
         let listen = quic.address();
-        let (offer, rdma) = Offer::settle(choice, || Rdma::bind(listen, identity).map(Arc::new))?;
-        let door = Door::open(quic.clone(), rdma.clone(), offer.clone(), metrics);
+        let (offer, rdma) = Offer::settle(choice, || rdma::bind(listen, identity))?;
+        let (rdma, listener) = rdma.unzip();
+        let door = Door::open(quic.clone(), listener, offer.clone(), metrics);
         Ok(Fabric(Arc::new(Shared { name: identity.name.clone(), offer, quic, rdma, door })))
     }
 
@@ -127,7 +128,7 @@ impl Fabric {
     /// "auto" asks over QUIC first, since an RDMA request to a machine with no device gets no answer.
     async fn connect_to(&self, target: SocketAddr) -> Result<Link> {
         let Shared { name, offer, quic, rdma, .. } = &*self.0;
-        let over_rdma = async |rdma: &Rdma| hear(rdma.connect(target)).await.context("over RDMA");
+        let over_rdma = async |rdma: &rdma::Dialer| hear(rdma.connect(target)).await.context("over RDMA");
         if let Some(rdma) = rdma.as_ref().filter(|_| offer.is_required) {
             return over_rdma(rdma).await?.0.confirm(offer.of(name)).await;
         }

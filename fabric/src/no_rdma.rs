@@ -10,22 +10,26 @@ use crate::greeting::Opening;
 
 const MISSING: &str = "this build has no RDMA (build it with `--features rdma`)";
 
-pub enum Rdma {}
+pub fn check(_: SocketAddr) -> Result<()> {
+    bail!(MISSING)
+}
 
-impl Rdma {
-    pub fn check(_: SocketAddr) -> Result<()> {
-        bail!(MISSING)
-    }
+pub fn bind(_: SocketAddr, _: &Identity) -> Result<(Dialer, Listener)> {
+    bail!(MISSING)
+}
 
-    pub fn bind(_: SocketAddr, _: &Identity) -> Result<Rdma> {
-        bail!(MISSING)
-    }
+pub enum Dialer {}
 
-    pub async fn accept(&self) -> Option<Caller> {
+impl Dialer {
+    pub async fn connect(&self, _: SocketAddr) -> Result<Opening> {
         match *self {}
     }
+}
 
-    pub async fn connect(&self, _: SocketAddr) -> Result<Opening> {
+pub enum Listener {}
+
+impl Listener {
+    pub async fn accept(&mut self) -> Caller {
         match *self {}
     }
 }

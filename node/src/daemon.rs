@@ -46,7 +46,7 @@ const OPTIONS: &str = "Options:
   -V, --version      Print version";
 
 /// The settings' path, and whether only to check them. clap would add 300 KB to an agent.
-fn arguments<D: Daemon>() -> Result<(PathBuf, bool), lexopt::Error> {
+fn arguments<D: Daemon>(usage: &str) -> Result<(PathBuf, bool), lexopt::Error> {
     let (mut parser, mut path, mut only_check) = (lexopt::Parser::from_env(), None, false);
     let say = |text: String| {
         println!("{text}");
@@ -56,7 +56,7 @@ fn arguments<D: Daemon>() -> Result<(PathBuf, bool), lexopt::Error> {
         match argument {
             Long("config") => path = Some(parser.value()?.into()),
             Long("check") => only_check = true,
-            Short('h') | Long("help") => say(format!("{}\n\n{}\n\n{OPTIONS}", D::ABOUT, usage::<D>())),
+            Short('h') | Long("help") => say(format!("{}\n\n{usage}\n\n{OPTIONS}", D::ABOUT)),
             Short('V') | Long("version") => say(format!("{} {}", D::NAME, env!("CARGO_PKG_VERSION"))),
             _ => return Err(argument.unexpected()),
         }
@@ -64,13 +64,16 @@ fn arguments<D: Daemon>() -> Result<(PathBuf, bool), lexopt::Error> {
     Ok((path.ok_or("--config FILE is required")?, only_check))
 }
 
-fn usage<D: Daemon>() -> String {
-    format!("Usage: {} --config FILE [--check]", D::NAME)
+pub fn main<D: Daemon>() -> ExitCode {
+    main_beside::<D>("")
 }
 
-pub fn main<D: Daemon>() -> ExitCode {
+/// For a program with another command too, whose usage goes on a line below the daemon's.
+pub fn main_beside<D: Daemon>(other_usage: &str) -> ExitCode {
+    let usage = format!("Usage: {} --config FILE [--check]\n       {other_usage}", D::NAME);
+    let usage = usage.trim_ascii_end();
     let Ok((path, only_check)) =
-        arguments::<D>().map_err(|error| eprintln!("error: {error}\n\n{}", usage::<D>()))
+        arguments::<D>(usage).map_err(|error| eprintln!("error: {error}\n\n{usage}"))
     else {
         return ExitCode::from(2);
     };

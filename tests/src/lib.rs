@@ -20,6 +20,7 @@ mod ports;
 mod process;
 mod readings;
 pub mod settings;
+mod soft_roce;
 mod subscriber;
 mod wait;
 
@@ -35,5 +36,6 @@ pub use node::{Node, http_get};
 pub use ports::Ports;
 pub use process::{Process, Signal, fails, succeeds};
 pub use readings::{Reading, assert_same, readings};
+pub use soft_roce::SoftRoce;
 pub use subscriber::{Message, Subscriber};
 pub use wait::{PATIENCE, until, until_equal};

@@ -1,7 +1,9 @@
 //! On loopback, where there is no RDMA.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::sync::Arc;
 
+use quinn::crypto::rustls::QuicClientConfig;
 use tokio::io::AsyncReadExt;
 use wattmesh_fabric::{Choice, Fabric, Transport};
 use wattmesh_node::identity::Role;
@@ -61,4 +63,24 @@ async fn a_dropped_stream_ends_its_link_and_a_closed_fabric_ends_them_all() {
     two.close().await;
     assert!(two.accept().await.is_none());
     assert!(other.stream.read_u8().await.is_err());
+}
+
+#[tokio::test]
+async fn callers_that_never_answer_hold_up_nobody_until_there_are_too_many() {
+    let mesh = Authority::new();
+    let [one, two] = ["one", "two"].map(|name| mesh.node(name, HOST, Choice::Quic));
+    let tls = mesh.issue(Role::Aggregator, "mute", &mesh).client_tls(b"wattmesh-fabric/1").unwrap();
+    let mut mute = quinn::Endpoint::client(SocketAddr::new(HOST, 0)).unwrap();
+    mute.set_default_client_config(quinn::ClientConfig::new(Arc::new(
+        QuicClientConfig::try_from(tls).unwrap(),
+    )));
+    let call = || mute.connect(two.address(), &Role::Aggregator.domain()).unwrap();
+    let mut held = Vec::new();
+    for _ in 0..63 {
+        held.push(call().await.unwrap());
+    }
+    link(&one, &two).await;
+    held.push(call().await.unwrap());
+    let error = refusal(&one, &two).await;
+    assert!(error.contains("refused"), "{error}");
 }
