@@ -5,7 +5,8 @@
 //! | [`Kafka::tansu`] | Durability, volume, a broker's crash, members that leave | Takeover from a dead member |
 //! | [`Kafka::mock`] | Takeover from a dead or paused member | Over 5 MiB in a partition; admin requests |
 //!
-//! With `WATTMESH_KAFKA=host:port`, both use that Kafka instead, without TLS or a login.
+//! With `WATTMESH_KAFKA=host:port`, both use that Kafka instead, without TLS or a login. If it is a Tansu,
+//! add `--test-threads 1`: one that several tests share at once stops answering.
 
 use std::cell::RefCell;
 use std::env;
