@@ -138,6 +138,17 @@ fn both_streams_arrive_whole_in_any_order_of_events_and_a_stalled_reader_holds_u
     }
 }
 
+/// Chance seldom gets this far.
+#[test]
+fn an_end_that_has_stopped_has_a_slot_for_a_whole_window_and_every_note() {
+    let [mut stopped, mut busy] = [0, 1].map(|byte| End::new(&vec![byte; RING]));
+    stopped.write(RING);
+    stopped.post();
+    while stopped.transmit(&mut busy) {}
+    while (0..STEPS).rev().any(|step| busy.step(step, SLOT, &mut stopped)) {}
+    assert_eq!(stopped.completions.iter().flatten().count(), DEPTH);
+}
+
 #[test]
 fn a_peer_that_breaks_the_rules_is_an_error() {
     let message = |header, length| Message { header, bytes: RING..RING + length };
