@@ -13,7 +13,7 @@ use std::env;
 use std::io::{self, Write};
 use std::net::TcpStream;
 use std::process::Command;
-use std::time::{Instant, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use futures_executor::block_on;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
@@ -25,6 +25,7 @@ use rdkafka::producer::{DefaultProducerContext, FutureProducer, FutureRecord};
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 use tempfile::TempDir;
 
+use crate::process::SPAWNING;
 use crate::{PATIENCE, Ports, Process, installed, until};
 
 pub type Mock = MockCluster<'static, DefaultProducerContext>;
@@ -121,7 +122,13 @@ impl Kafka {
     pub fn kill(&mut self) -> bool {
         match &mut self.server {
             Server::Tansu { process, .. } => drop(process.take().expect("it is not running")),
-            Server::Mock(mock) => mock.broker_down(MOCK_BROKER).unwrap(),
+            Server::Mock(mock) => {
+                // The mock binds its port anew, and aborts if another test's child still has a copy of the
+                // old socket. A child lets go of it a moment after `spawn` has returned.
+                let _no_children = SPAWNING.write();
+                std::thread::sleep(Duration::from_millis(200));
+                mock.broker_down(MOCK_BROKER).unwrap();
+            }
             Server::Real => skip("the broker's restart"),
         }
         !matches!(self.server, Server::Real)

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::RwLock;
 
 pub use rustix::process::Signal;
 use rustix::process::{Pid, kill_process};
@@ -11,6 +12,9 @@ use crate::until;
 
 /// How much of its log a process shows in a test that fails.
 const LINES_SHOWN: usize = 60;
+
+/// Held for writing, it keeps every test from starting a process.
+pub(crate) static SPAWNING: RwLock<()> = RwLock::new(());
 
 pub struct Process {
     command: String,
@@ -23,6 +27,7 @@ impl Process {
     pub fn spawn(command: &mut Command) -> Process {
         let (stdout, stderr) = (NamedTempFile::new().unwrap(), NamedTempFile::new().unwrap());
         command.stdin(Stdio::null()).stdout(stdout.reopen().unwrap()).stderr(stderr.reopen().unwrap());
+        let _spawning = SPAWNING.read();
         Process { child: command.spawn().unwrap(), command: format!("{command:?}"), stdout, stderr }
     }
 

@@ -1,6 +1,8 @@
 //! What other tests take for granted of the Kafka rig.
 
-use wattmesh_tests::Kafka;
+use std::process::Command;
+
+use wattmesh_tests::{Kafka, Process};
 
 fn keeps_records_across_a_restart(mut kafka: Kafka) {
     let topic = kafka.unique("numbers");
@@ -28,4 +30,19 @@ fn tansu_keeps_records_across_a_restart() {
 #[test]
 fn the_mock_keeps_records_across_a_restart() {
     keeps_records_across_a_restart(Kafka::mock());
+}
+
+#[test]
+fn the_mock_goes_down_while_other_tests_start_processes() {
+    let restarts = std::thread::spawn(|| {
+        let mut kafka = Kafka::mock();
+        for _ in 0..10 {
+            kafka.kill();
+            kafka.start();
+        }
+    });
+    while !restarts.is_finished() {
+        drop([(); 4].map(|()| Process::spawn(&mut Command::new("true"))));
+    }
+    restarts.join().unwrap();
 }
