@@ -96,7 +96,7 @@ impl Batcher {
 
     /// Seal before and after it: a change has a spool record to itself.
     pub fn apply(&mut self, change: Change) {
-        let report = self.monitor.apply(change);
+        let report = self.monitor.apply(change, Monitor::conclude);
         self.raised.extend(report.findings.alerts);
         self.left_out += report.left_out;
     }
@@ -142,7 +142,8 @@ impl Batcher {
     /// Teaches the stages a record that is in the spool already, and returns the alerts that they find in it.
     pub fn replay(&mut self, record: &Record) -> anyhow::Result<Vec<Alert>> {
         let Batcher { monitor, fresh, kept, name, .. } = self;
-        let changed = record.change.clone().map(|change| monitor.apply(change).findings.alerts);
+        let changed =
+            record.change.clone().map(|change| monitor.apply(change, Monitor::conclude).findings.alerts);
         let is_whole = record.input.is_empty() && !monitor.transforms();
         for block in record.batches.iter().map(|batch| &batch.block).filter(|_| is_whole).chain(&record.input)
         {

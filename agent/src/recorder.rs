@@ -205,7 +205,7 @@ impl Recorder {
     }
 
     fn take_rows(&mut self, more: bool) -> Result<()> {
-        if self.thermometer.is_a_series() {
+        if self.thermometer.meter().is_some() {
             self.change(self.weather_in_rows())?;
         }
         let now = clock::steady();

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use actix::prelude::*;
 use anyhow::{Result, bail};
+use futures_util::future::BoxFuture;
 use log::{debug, warn};
-use tokio::sync::{mpsc, watch};
+use tokio::sync::mpsc;
 use wattmesh_monitor::Attention;
 use wattmesh_node::clock;
 use wattmesh_node::identity::check_name;
@@ -14,30 +15,21 @@ use wattmesh_node::metrics::{Counter, Metrics};
 use wattmesh_protocol::delivery::{Catalogs, Receipt};
 use wattmesh_protocol::frame::{Frame, FrameError};
 
-use crate::presence::Presence;
-use crate::writer::Delivery;
+use crate::hub::{Hub, Route};
 
-/// Frames of one session that may wait for the disk at once.
-const PIPELINE: usize = 16;
+/// Frames of one session that may wait for the log at once.
+const PIPELINE: usize = 32;
 
 /// What all sessions share.
 #[derive(Clone)]
 pub struct Door {
-    deliveries: mpsc::Sender<Delivery>,
-    presence: Presence,
-    /// Gateways send a node sessions in proportion to this.
-    tasks: watch::Receiver<u32>,
+    hub: Arc<Hub>,
     bad_frames: Counter,
 }
 
 impl Door {
-    pub fn new(
-        deliveries: mpsc::Sender<Delivery>,
-        presence: Presence,
-        tasks: watch::Receiver<u32>,
-        metrics: &Metrics,
-    ) -> Door {
-        Door { deliveries, presence, tasks, bad_frames: metrics.dropped("connections", "bad_frame") }
+    pub fn new(hub: Arc<Hub>, metrics: &Metrics) -> Door {
+        Door { hub, bad_frames: metrics.dropped("connections", "bad_frame") }
     }
 
     async fn admit(self, gateway: Arc<str>, mut channel: Channel) -> Result<()> {
@@ -50,12 +42,15 @@ impl Door {
 
     async fn answer_pings(&self, mut channel: Channel) -> Result<()> {
         loop {
-            let tasks = *self.tasks.borrow();
+            // Gateways send a node sessions in proportion to this.
+            let tasks = self.hub.owned.borrow().len() as u32;
             channel.outlet.send(&Frame::Tasks(tasks)).await?;
             channel.inlet.expect(&Frame::Ping).await?;
         }
     }
 }
+
+type Receipts = BoxFuture<'static, Result<Vec<Receipt>>>;
 
 struct Session {
     agent: Arc<str>,
@@ -67,7 +62,7 @@ impl Session {
     async fn run(agent: Arc<str>, gateway: Arc<str>, door: Door, channel: Channel) -> Result<()> {
         let Channel { mut inlet, mut outlet } = channel;
         check_name(&agent).or(Err(FrameError::Malformed))?;
-        door.presence.lock().sessions.entry(agent.clone()).or_default().push(gateway.clone());
+        door.hub.presence.lock().sessions.entry(agent.clone()).or_default().push(gateway.clone());
         let session = Session { agent, gateway, door };
         outlet.send(&Frame::Ready).await?;
         let (answers, receipts) = mpsc::channel(PIPELINE);
@@ -77,10 +72,12 @@ impl Session {
         }
     }
 
-    async fn deliver(&self, inlet: &mut Inlet, answers: mpsc::Sender<Vec<Receipt>>) -> Result<()> {
+    async fn deliver(&self, inlet: &mut Inlet, answers: mpsc::Sender<Receipts>) -> Result<()> {
+        let mut route = Route::new(self.door.hub.clone(), self.agent.clone(), self.gateway.clone());
         let (mut catalogs, mut attention, mut said) = (Catalogs::default(), Attention::default(), None);
         loop {
-            let answer = answers.clone().reserve_owned().await?;
+            // Reserved first, so that a session that does not read its receipts holds up only itself.
+            let answer = answers.reserve().await?;
             let (standing, mut parcels) = match (inlet.receive().await?, said) {
                 (Frame::Standing(standing), _) => (*said.insert(standing), Vec::new()),
                 (Frame::Parcels(parcels), Some(standing)) => (standing, parcels),
@@ -92,25 +89,24 @@ impl Session {
                 bail!("agent {} left out a catalog that it never sent", self.agent);
             }
             let attended = attention.attend(standing.is_behind, standing.pulse(), clock::steady());
-            let (agent, gateway) = (self.agent.clone(), self.gateway.clone());
-            let delivery = Delivery { agent, gateway, standing, attended, parcels, answer };
-            if self.door.deliveries.send(delivery).await.is_err() {
-                bail!("the aggregator is stopping");
-            }
+            answer.send(Box::pin(route.send(standing, attended, parcels).await?));
         }
     }
 }
 
-async fn acknowledge(mut receipts: mpsc::Receiver<Vec<Receipt>>, outlet: &mut Outlet) -> Result<()> {
-    while let Some(receipts) = receipts.recv().await {
-        outlet.send(&Frame::Receipts(receipts)).await?;
+async fn acknowledge(mut answers: mpsc::Receiver<Receipts>, outlet: &mut Outlet) -> Result<()> {
+    while let Some(answer) = answers.recv().await {
+        let receipts = answer.await?;
+        if !receipts.is_empty() {
+            outlet.send(&Frame::Receipts(receipts)).await?;
+        }
     }
     Ok(())
 }
 
 impl Drop for Session {
     fn drop(&mut self) {
-        let sessions = &mut self.door.presence.lock().sessions;
+        let sessions = &mut self.door.hub.presence.lock().sessions;
         let gateways = sessions.entry(self.agent.clone()).or_default();
         if let Some(index) = gateways.iter().position(|gateway| *gateway == self.gateway) {
             gateways.remove(index);
@@ -127,7 +123,7 @@ impl Ingress {
     /// Returns when the gateway's connection ends.
     pub async fn serve(gateway: Peer, door: Door) {
         let connection = gateway.connection.clone();
-        door.presence.add_gateway(gateway.clone());
+        door.hub.presence.add_gateway(gateway.clone());
         Ingress { gateway, door }.start();
         connection.closed().await;
     }

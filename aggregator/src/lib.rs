@@ -1,61 +1,53 @@
 //! The aggregator: stores what gateways relay, detects faults, owns the alerts, and serves the API.
 //!
-//! The truth is three logs and a checkpoint. `log/` has every batch and event, `control/` the decisions
-//! that cannot be derived from them, and `alerts/` every revision of every alert. `index/` is sled,
-//! and is rebuilt from the logs whenever it is missing or unreadable.
+//! Its state is in `partition`s: one on a single node, and several in a `cluster`. Each applies a log of
+//! commands, for its own readings in `detection` and for the whole fleet in `home`. Sessions, the API and
+//! plans reach them through the `hub`, wherever they are.
 
-mod adopted;
+#![cfg_attr(
+    not(feature = "kafka"),
+    allow(dead_code, reason = "partitions have what a cluster needs of them")
+)]
+
 pub mod api;
-mod clashes;
-mod control;
-mod damage;
-mod desk;
+mod climate;
+#[cfg(feature = "kafka")]
+mod cluster;
 mod destinations;
-mod index;
+mod detection;
+mod home;
+mod hub;
 mod ingress;
-mod journal;
 pub mod kafka;
-mod lookout;
-mod names;
+mod layout;
+mod partition;
 mod plans;
 mod presence;
-mod record;
-mod replays;
-mod roster;
-mod silence;
-mod state;
-mod store;
-mod writer;
 
 use std::fs::File;
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use actix::{Actor, Addr, Arbiter};
 use anyhow::{Result, ensure};
 use serde::Deserialize;
-use tokio::sync::watch;
 use wattmesh_analytics::{Plan, Stages, Tier};
 use wattmesh_monitor::weather::{self, Thermometer};
-use wattmesh_node::daemon::{Daemon, Ping, Stop};
-use wattmesh_node::disk;
+use wattmesh_node::daemon::{Daemon, Ping};
+use wattmesh_node::disk::{self, Cursor};
 use wattmesh_node::identity::{IdentityFiles, Role};
 use wattmesh_node::link::{self, Hop, Listener};
 use wattmesh_node::metrics::Metrics;
 use wattmesh_node::mqtt::{Broker, Mqtt};
-use wattmesh_node::outbox::Outbox;
 
-use self::index::Indexer;
+use self::climate::Climate;
+use self::home::lookout::Liveness;
+use self::hub::{Hub, Peers};
 use self::ingress::{Door, Ingress};
-use self::lookout::{Liveness, Lookout};
+use self::layout::{HOME, Layout};
+use self::partition::log::Embedded;
+use self::partition::{Partition, Setup};
 use self::plans::Plans;
-use self::presence::Presence;
-use self::record::Event;
-use self::store::Store;
-use self::writer::Writer;
-
-/// Some four million alerts.
-const OUTBOX_BYTES: u64 = 1 << 30;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -76,6 +68,10 @@ pub struct Config {
     mqtt: Option<Mqtt>,
     #[serde(default)]
     plans: plans::Settings,
+    #[cfg(feature = "kafka")]
+    cluster: Option<cluster::Settings>,
+    #[cfg(not(feature = "kafka"))]
+    cluster: Option<serde::de::IgnoredAny>,
 }
 
 impl Config {
@@ -86,9 +82,9 @@ impl Config {
 
 pub struct Aggregator {
     listener: Listener,
-    writer: Addr<Writer>,
-    indexer: Addr<Indexer>,
-    plans: Plans,
+    hub: Arc<Hub>,
+    #[cfg(feature = "kafka")]
+    membership: Option<cluster::Membership>,
     _lock: File,
 }
 
@@ -100,6 +96,13 @@ impl Daemon for Aggregator {
     fn check(config: &Config) -> Result<()> {
         config.identity.load(Role::Aggregator)?;
         config.api.check()?;
+        #[cfg(feature = "kafka")]
+        config.cluster.as_ref().map_or(Ok(()), cluster::Settings::check)?;
+        ensure!(
+            cfg!(feature = "kafka") || config.cluster.is_none(),
+            "it has [cluster], but {}",
+            kafka::NOT_BUILT
+        );
         ensure!(
             !config.plan().transforms(),
             "an aggregator stores every reading; filters and samplers belong in an agent, or in a plan of `wattmesh plan`"
@@ -116,53 +119,86 @@ impl Daemon for Aggregator {
             .as_ref()
             .map(|mqtt| Broker::start(mqtt, &identity.name, Some(&identity), &metrics))
             .transpose()?;
-        let mut outbox = None;
-        if let Some(broker) =
-            broker.clone().filter(|_| config.mqtt.as_ref().is_some_and(|mqtt| mqtt.alerts.unwrap_or(true)))
-        {
-            let (opened, pickup) = Outbox::open(&config.state_dir.join("outbox"), OUTBOX_BYTES, &metrics)?;
-            broker.serve(pickup);
-            outbox = Some(opened);
-        }
+        let (offload, state_dir) = (config.segmentation_offload, &config.state_dir);
+        #[cfg(feature = "kafka")]
+        let cluster = config
+            .cluster
+            .clone()
+            .map(|cluster| cluster::Cluster::bind(cluster, &identity, offload, &metrics))
+            .transpose()?;
+        #[cfg(feature = "kafka")]
+        let peers = cluster.clone().map(|cluster| cluster as Arc<dyn Peers>);
+        #[cfg(not(feature = "kafka"))]
+        let peers: Option<Arc<dyn Peers>> = None;
 
-        let mut store = Store::open(&config.state_dir, outbox, &metrics)?;
-        if let Some(change) = store.state.monitor.retune(config.plan(), Tier::Centre) {
-            store.note(Event::Changed(change))?;
-        }
-        let indexer = Indexer::open(&config.state_dir.join("index"), store.logs())?;
-        let indexer = Indexer::start_in_arbiter(&Arbiter::new().handle(), |_| indexer);
-        let logs = store.logs();
-        let plans = Plans::start(config.plans, &config.state_dir, config.mqtt.clone(), &mut store, &metrics)?;
-        let thermometer = Thermometer::start(config.weather, config.mqtt.as_ref(), &metrics)?;
-        let (lookout, presence) = (Lookout::new(config.liveness), Presence::default());
-        let (writer, deliveries) = Writer::spawn(store, thermometer, lookout, presence.clone())?;
-
-        let offload = config.segmentation_offload;
-        let listener = Listener::bind(config.listen, &identity, Hop::GatewayToAggregator, offload, &metrics)?;
-        let door = Door::new(deliveries.clone(), presence, watch::channel(1).1, &metrics);
-        let backend = api::Backend {
-            name: identity.name,
-            writer: writer.clone(),
-            deliveries,
-            indexer: indexer.clone(),
-            logs,
-            plans: plans.clone(),
-            broker: broker.map(|broker| broker.is_connected()),
+        let setup = Setup {
+            layout: peers.as_ref().map_or(Layout::default(), |peers| peers.layout()),
+            plan: config.plan(),
+            liveness: config.liveness,
+            climate: Climate::new(Thermometer::start(config.weather, config.mqtt.as_ref(), &metrics)?),
+            publisher: broker
+                .clone()
+                .filter(|_| config.mqtt.as_ref().is_some_and(|mqtt| mqtt.alerts.unwrap_or(true))),
+            metrics: metrics.clone(),
         };
-        api::serve(&config.api, backend, &metrics).await?;
+        let kafka = peers.as_ref().map(|peers| peers.kafka());
+        let plans = Plans::new(config.plans, state_dir, config.mqtt, kafka, &metrics);
+        let hub = Hub::start(
+            identity.name.clone(),
+            &setup,
+            peers,
+            plans,
+            broker.map(|broker| broker.is_connected()),
+        );
+        #[cfg(feature = "kafka")]
+        let membership = cluster.map(|cluster| cluster.join(&hub, &setup, state_dir)).transpose()?;
+        if setup.layout.is_single() {
+            open_alone(&hub, &setup, state_dir).await?;
+        }
+        actix::spawn(Plans::follow(hub.clone()));
+        actix::spawn(hub.clone().report_gateways(config.liveness.tick()));
+
+        let listener = Listener::bind(config.listen, &identity, Hop::GatewayToAggregator, offload, &metrics)?;
+        api::serve(&config.api, hub.clone(), &metrics).await?;
         metrics.serve(config.metrics).await?;
+        let door = Door::new(hub.clone(), &metrics);
         actix::spawn(listener.clone().serve(move |gateway| Ingress::serve(gateway, door.clone())));
-        Ok(Aggregator { listener, writer, indexer, plans, _lock: lock })
+        Ok(Aggregator {
+            listener,
+            hub,
+            #[cfg(feature = "kafka")]
+            membership,
+            _lock: lock,
+        })
     }
 
     async fn ping(&self) -> Result<()> {
-        Ok(self.writer.send(Ping).await?)
+        match self.hub.local(HOME).filter(|_| self.hub.layout.is_single()) {
+            Some(home) => Ok(home.writer.send(Ping).await?),
+            // A cluster's writers may be waiting for Kafka, which no restart would mend.
+            None => Ok(()),
+        }
     }
 
     async fn stop(self) -> Result<()> {
         self.listener.close().await;
-        self.writer.send(Stop).await??;
-        self.plans.stop();
-        self.indexer.send(Stop).await?
+        self.hub.plans.stop(&self.hub).await;
+        #[cfg(feature = "kafka")]
+        if let Some(membership) = self.membership {
+            membership.leave().await;
+        }
+        for partition in self.hub.owned.send_replace(Default::default()).values() {
+            partition.stop().await?;
+        }
+        Ok(())
     }
+}
+
+/// A single node has its one partition, and its plans, before it takes any call.
+async fn open_alone(hub: &Arc<Hub>, setup: &Setup, state_dir: &Path) -> Result<()> {
+    let (log, control) = Embedded::open(&state_dir.join("control"), &setup.metrics)?;
+    let home = Partition::open(HOME, state_dir, Box::new(log), control, setup)?.start(Cursor::default());
+    home.start_index(state_dir)?;
+    hub.owned.send_modify(|owned| _ = owned.insert(HOME, home));
+    Ok(hub.plans.refresh(hub).await.map(drop)?)
 }

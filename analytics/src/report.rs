@@ -1,5 +1,6 @@
 //! What comes of some readings, apart from their flags.
 
+use serde::{Deserialize, Serialize};
 use wattmesh_protocol::{Findings, Millis, SeriesId};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -18,7 +19,7 @@ pub struct Report {
 }
 
 /// How one series stands, so that the correlator can tell how the fleet does.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Vote {
     /// It has a known base load on the day that holds this time.
     Present(Millis),

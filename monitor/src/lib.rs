@@ -7,8 +7,10 @@ mod attention;
 mod monitor;
 mod outflow;
 mod past;
+mod testimony;
 mod vigil;
 pub mod weather;
 
 pub use attention::Attention;
 pub use monitor::{Change, Monitor};
+pub use testimony::Testimony;

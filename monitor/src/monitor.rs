@@ -7,12 +7,14 @@ use serde::{Deserialize, Serialize};
 use wattmesh_analytics::{Correlator, Pipeline, Plan, Report, Supply, Tier, Vote};
 use wattmesh_protocol::{Alert, AlertKind, Catalog, Columns, HOUR, Millis, Series};
 
+use crate::Testimony;
 use crate::outflow::Outflow;
 use crate::past::Past;
 use crate::vigil::Vigil;
 use crate::weather::Temperatures;
 
-/// Call [`inspect`](Self::inspect) for the readings of one spool record, then [`conclude`](Self::conclude).
+/// Call [`inspect`](Self::inspect) for the readings of one spool record, then [`conclude`](Self::conclude),
+/// or [`testify`](Self::testify) if the correlator is elsewhere.
 /// Changes and checkpoints come between two records. The same records and changes give the same alerts.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Monitor {
@@ -29,7 +31,7 @@ pub struct Monitor {
     #[serde(skip)]
     report: Report,
     #[serde(skip)]
-    newest: Option<Millis>,
+    testimony: Testimony,
 }
 
 /// What a replay cannot work out from the readings. Series are named in full, since their numbers are not logged.
@@ -70,7 +72,8 @@ impl Monitor {
 
     /// The change that forgets those of the agent's meters that are gone, if it has any.
     pub fn retire(&self, agent: &str, is_gone: impl Fn(&str) -> bool) -> Option<Change> {
-        let gone: Vec<_> = self.expected(agent).filter(|series| is_gone(&series.meter)).cloned().collect();
+        let expected = self.vigil.expected(agent).map(|id| &self.catalog[id]);
+        let gone: Vec<_> = expected.filter(|series| is_gone(&series.meter)).cloned().collect();
         (!gone.is_empty()).then_some(Change::Retired(gone))
     }
 
@@ -89,8 +92,9 @@ impl Monitor {
         (!overdue.is_empty()).then_some(Change::Waited(overdue))
     }
 
-    pub fn apply(&mut self, change: Change) -> Report {
-        let Monitor { catalog, pipeline, vigil, hours, outflow, report, .. } = self;
+    /// `finish` is [`conclude`](Self::conclude) or [`testify`](Self::testify).
+    pub fn apply<T>(&mut self, change: Change, finish: fn(&mut Monitor) -> T) -> T {
+        let Monitor { catalog, pipeline, vigil, hours, outflow, report, testimony, .. } = self;
         let mut stays_last = self.is_last;
         match change {
             Change::Plan { plan, is_last } => {
@@ -115,14 +119,15 @@ impl Monitor {
                     if let Some(id) = catalog.find(&series).filter(|id| id.index() < vigil.len()) {
                         pipeline.forget(id, catalog, report);
                         vigil.give_up(id);
+                        testimony.retired.push(series.meter);
                     }
                 }
             }
         }
         // What the old plan leaves behind goes the way that its alerts went.
-        let report = self.conclude();
+        let outcome = finish(self);
         self.is_last = stays_last;
-        report
+        outcome
     }
 
     /// Flags an agent's readings and runs the detectors. `earlier` is what the agent found in them.
@@ -130,13 +135,14 @@ impl Monitor {
     pub fn inspect(&mut self, agent: &Arc<str>, columns: &mut Columns, earlier: Vec<Alert>) {
         self.pipeline.inspect_after(earlier, &mut self.catalog, columns, &mut self.report);
         if self.is_last {
-            for (_, series) in self.catalog.iter().skip(self.vigil.len()) {
-                self.correlator.enlist(&series.meter, agent);
-                self.vigil.enlist(agent);
-            }
+            (self.vigil.len()..self.catalog.len()).for_each(|_| self.vigil.enlist(agent));
             self.resume(agent, columns);
-            self.vigil.hear(agent, columns.runs().map(|run| run.series));
-            self.newest = self.newest.max(columns.times.iter().copied().max());
+            let Monitor { catalog, vigil, testimony, .. } = self;
+            let unexpected = vigil.hear(agent, columns.runs().map(|run| run.series));
+            testimony
+                .enlisted
+                .extend(unexpected.iter().map(|&id| (catalog[id].meter.clone(), agent.clone())));
+            testimony.newest = testimony.newest.max(columns.times.iter().copied().max());
         }
     }
 
@@ -161,11 +167,10 @@ impl Monitor {
 
     /// Hands the agent those of its series that history has trained. The gap since is no silence of theirs.
     fn resume(&mut self, agent: &Arc<str>, columns: &Columns) {
-        let Monitor { catalog, correlator, vigil, past, report, .. } = self;
+        let Monitor { catalog, vigil, past, report, .. } = self;
         let mut resumed = BTreeSet::new();
         for id in columns.runs().map(|run| run.series) {
             if past.unowned.remove(&id) {
-                correlator.enlist(&catalog[id].meter, agent);
                 vigil.assign(id, agent);
             }
             if past.trained.remove(&id) {
@@ -210,23 +215,27 @@ impl Monitor {
     pub fn conclude(&mut self) -> Report {
         let mut report = std::mem::take(&mut self.report);
         if self.is_last {
-            self.past.hush(&mut report.findings.alerts, |_| false);
-            // A replay meets the series in another order, and a meter's first vote counts.
-            report.votes.sort_by_key(|&(id, Vote::Present(time) | Vote::Low(time))| (time, id));
-            self.correlator.count(report.votes.drain(..), &self.catalog);
-            let now = self.newest.take().unwrap_or(Millis::MIN);
-            report.findings.alerts = self.correlator.correlate(report.findings.alerts, now);
+            report.findings = self.testimony_from(&mut report).judge(&mut self.correlator);
         }
         report
     }
 
-    pub fn plan(&self) -> &Plan {
-        self.pipeline.plan()
+    /// The same, before any correlator has seen it.
+    pub fn testify(&mut self) -> Testimony {
+        let mut report = std::mem::take(&mut self.report);
+        self.testimony_from(&mut report)
     }
 
-    /// The agent's series that are not retired.
-    pub fn expected(&self, agent: &str) -> impl Iterator<Item = &Series> {
-        self.vigil.expected(agent).map(|id| &self.catalog[id])
+    fn testimony_from(&mut self, Report { findings, votes, .. }: &mut Report) -> Testimony {
+        self.past.hush(&mut findings.alerts, |_| false);
+        // A replay meets the series in another order, and a meter's first vote counts.
+        votes.sort_by_key(|&(id, Vote::Present(time) | Vote::Low(time))| (time, id));
+        let votes = votes.drain(..).map(|(id, vote)| (self.catalog[id].meter.clone(), id, vote)).collect();
+        Testimony { findings: std::mem::take(findings), votes, ..std::mem::take(&mut self.testimony) }
+    }
+
+    pub fn plan(&self) -> &Plan {
+        self.pipeline.plan()
     }
 
     pub fn weather_hours(&self) -> usize {

@@ -48,9 +48,10 @@ impl Vigil {
         self.agents.entry(agent.clone()).or_default().series.push(series);
     }
 
-    pub fn hear(&mut self, agent: &str, series: impl Iterator<Item = SeriesId>) {
+    /// Returns those that were not expected.
+    pub fn hear(&mut self, agent: &str, series: impl Iterator<Item = SeriesId>) -> Vec<SeriesId> {
         let clock = self.agents.get(agent).map(|agent| agent.clock);
-        series.for_each(|id| self.heard[id.index()] = clock);
+        series.filter(|id| std::mem::replace(&mut self.heard[id.index()], clock).is_none()).collect()
     }
 
     pub fn give_up(&mut self, series: SeriesId) {

@@ -113,7 +113,7 @@ impl IdentityFiles {
     deprecated,
     reason = "the post-quantum provider would cost the agent megabytes, and each handshake kilobytes"
 )]
-pub(crate) fn crypto() -> Arc<CryptoProvider> {
+pub fn crypto() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 

@@ -1,5 +1,7 @@
 //! Counters and gauges, served to Prometheus.
 
+use std::any::Any;
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -22,6 +24,7 @@ const SCRAPE_WITHIN: Duration = Duration::from_secs(2);
 #[derive(Clone)]
 pub struct Metrics {
     registry: Arc<Mutex<Registry>>,
+    by_name: Arc<Mutex<BTreeMap<String, Box<dyn Any + Send>>>>,
     drops: Family<[(&'static str, &'static str); 2], Counter>,
 }
 
@@ -29,14 +32,19 @@ impl Default for Metrics {
     fn default() -> Self {
         let (mut registry, drops) = (Registry::with_prefix("wattmesh"), Family::default());
         registry.register("dropped", "What was left out or given up, and why", drops.clone());
-        Metrics { registry: Arc::new(Mutex::new(registry)), drops }
+        Metrics { registry: Arc::new(Mutex::new(registry)), by_name: Arc::default(), drops }
     }
 }
 
 impl Metrics {
-    /// A new [`Counter`] or [`Gauge`]. Never name one after a meter: there may be millions.
+    /// The [`Counter`] or [`Gauge`] of this name. Never name one after a meter: there may be millions.
     pub fn add<M: Metric + Clone + Default>(&self, name: &str, help: &str) -> M {
+        let mut by_name = self.by_name.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(known) = by_name.get(name).and_then(|known| known.downcast_ref::<M>()) {
+            return known.clone();
+        }
         let metric = M::default();
+        by_name.insert(name.into(), Box::new(metric.clone()));
         self.registry().register(name, help, metric.clone());
         metric
     }

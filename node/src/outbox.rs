@@ -101,6 +101,15 @@ impl Outbox {
         Ok(())
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.queue.released() >= self.queue.log.end()
+    }
+
+    /// Forgets all that waits, because another node has published it.
+    pub fn clear(&mut self) {
+        self.waiting.dec_by(self.queue.give_up(self.queue.log.end()) as i64);
+    }
+
     pub fn sync(&mut self) -> Result<()> {
         self.queue.log.sync()
     }

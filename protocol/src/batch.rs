@@ -17,8 +17,12 @@ pub struct Key(pub u8);
 impl Key {
     pub const COUNT: usize = 64;
 
+    /// Leading `_`s have no part in it, nor has what follows an `@` or the first 100 bytes. So a meter that
+    /// an aggregator renames keeps its key, and meets any other meter of its new name there.
     pub fn of(meter: &str) -> Key {
-        Key((xxh3_64(meter.as_bytes()) % Self::COUNT as u64) as u8)
+        let meter = meter.trim_start_matches('_');
+        let stem = meter.bytes().take(100).take_while(|&byte| byte != b'@').count();
+        Key((xxh3_64(&meter.as_bytes()[..stem]) % Self::COUNT as u64) as u8)
     }
 }
 

@@ -108,6 +108,10 @@ impl Kafka {
         format!("{name}-{}", self.suffix)
     }
 
+    pub fn is_mock(&self) -> bool {
+        matches!(self.server, Server::Mock(_))
+    }
+
     /// For the faults that only the mock can show. `None` if that step must be skipped.
     pub fn faults(&self) -> Option<&Mock> {
         let Server::Mock(mock) = &self.server else {

@@ -9,6 +9,8 @@
 
 mod broker;
 mod checkout;
+#[cfg(feature = "kafka")]
+mod cluster;
 mod endpoint;
 mod flats;
 #[cfg(feature = "kafka")]
@@ -26,6 +28,8 @@ mod wait;
 
 pub use broker::Broker;
 pub use checkout::{checkout, installed, program, shared_data};
+#[cfg(feature = "kafka")]
+pub use cluster::Cluster;
 pub use endpoint::{Call, Endpoint};
 pub use flats::faulty_flats;
 #[cfg(feature = "kafka")]

@@ -41,6 +41,11 @@ impl Process {
         whole_lines(&self.stderr)
     }
 
+    /// So that a test that fails does not show it.
+    pub fn forget_log(&self) {
+        self.stderr.as_file().set_len(0).unwrap();
+    }
+
     #[track_caller]
     pub fn wait_for_log(&mut self, text: &str) {
         until(&format!("{text:?} in the log of {}", self.command), || {

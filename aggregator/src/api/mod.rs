@@ -1,39 +1,35 @@
 //! The HTTP API, and the types that its clients share with it.
 
-mod body;
+mod history;
 mod orders;
 mod plans;
-mod readings;
 pub mod replays;
+mod status;
 mod types;
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use actix::Addr;
 use anyhow::{Context, Result, ensure};
-use axum::extract::{DefaultBodyLimit, Query, Request, State};
+use axum::Router;
+use axum::extract::{DefaultBodyLimit, Request, State};
 use axum::http::{StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{delete, get, post};
-use axum::{Json, Router};
 use serde::Deserialize;
 use subtle::ConstantTimeEq;
 use tokio::net::TcpListener;
-use tokio::sync::{mpsc, watch};
-pub use types::{Ack, AgentStatus, AlertsFilter, NewSilence, ReadingsFilter, Retirement, Status};
+pub use types::*;
 use wattmesh_node::metrics::{Counter, Metrics};
-use wattmesh_protocol::json::AlertJson;
 
-use crate::index::{Indexer, Refresh};
-use crate::plans::Plans;
+pub use crate::home::silence::Silence;
+use crate::hub::{Hub, Unavailable};
 pub use crate::plans::types::{DestinationStatus, NewPlan, PlanChange, PlanStatus, PlanText};
 pub use crate::plans::{Spec as PlanSpec, check_name as check_plan_name};
-pub use crate::silence::Silence;
-use crate::store::Logs;
-use crate::writer::{Delivery, Describe, Writer};
+
+type Shared = State<Arc<Hub>>;
 
 /// The `[api]` table.
 #[derive(Deserialize)]
@@ -61,23 +57,13 @@ pub fn read_token(path: &Path) -> Result<String> {
     Ok(token.into())
 }
 
-pub(crate) struct Backend {
-    pub name: Arc<str>,
-    pub writer: Addr<Writer>,
-    pub deliveries: mpsc::Sender<Delivery>,
-    pub indexer: Addr<Indexer>,
-    pub logs: Logs,
-    pub plans: Plans,
-    pub broker: Option<watch::Receiver<bool>>,
-}
-
-pub(crate) async fn serve(settings: &Settings, backend: Backend, metrics: &Metrics) -> Result<()> {
+pub(crate) async fn serve(settings: &Settings, hub: Arc<Hub>, metrics: &Metrics) -> Result<()> {
     let guard = (Arc::from(read_token(&settings.token_file)?), metrics.dropped("requests", "wrong_token"));
     let frames = DefaultBodyLimit::max(replays::MAX_BODY);
     let routes = Router::new()
-        .route("/api/v1/status", get(status))
-        .route("/api/v1/readings", get(readings))
-        .route("/api/v1/alerts", get(alerts))
+        .route("/api/v1/status", get(status::status))
+        .route("/api/v1/readings", get(history::readings))
+        .route("/api/v1/alerts", get(history::alerts))
         .route("/api/v1/alerts/{id}/ack", post(orders::acknowledge))
         .route("/api/v1/silences", get(orders::silences).post(orders::silence))
         .route("/api/v1/silences/{id}", delete(orders::end_silence))
@@ -86,7 +72,7 @@ pub(crate) async fn serve(settings: &Settings, backend: Backend, metrics: &Metri
         .route("/api/v1/retirements", post(orders::retire))
         .merge(plans::routes())
         .layer(middleware::from_fn_with_state(guard, require_token))
-        .with_state(Arc::new(backend));
+        .with_state(hub);
     let listen = settings.listen;
     let listener =
         TcpListener::bind(listen).await.with_context(|| format!("cannot serve the API on {listen}"))?;
@@ -123,7 +109,12 @@ struct Failure(StatusCode, anyhow::Error);
 
 impl<E: Into<anyhow::Error>> From<E> for Failure {
     fn from(error: E) -> Self {
-        Failure(StatusCode::INTERNAL_SERVER_ERROR, error.into())
+        let error = error.into();
+        let is_passing = error.is::<Unavailable>();
+        Failure(
+            if is_passing { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::INTERNAL_SERVER_ERROR },
+            error,
+        )
     }
 }
 
@@ -131,38 +122,4 @@ impl IntoResponse for Failure {
     fn into_response(self) -> Response {
         (self.0, format!("{:#}", self.1)).into_response()
     }
-}
-
-async fn status(State(backend): State<Arc<Backend>>) -> Result<Json<Status>, Failure> {
-    let mut status = backend.writer.send(Describe).await?;
-    status.name = backend.name.clone();
-    status.mqtt_connected = backend.broker.as_ref().map(|connected| *connected.borrow());
-    Ok(Json(status))
-}
-
-async fn readings(
-    State(backend): State<Arc<Backend>>,
-    Query(filter): Query<ReadingsFilter>,
-) -> Result<Response, Failure> {
-    let (index, logs) = (backend.indexer.send(Refresh).await??, backend.logs.clone());
-    body::stream("text/csv; charset=utf-8", move |out| readings::write(&filter, &index, logs, out)).await
-}
-
-async fn alerts(
-    State(backend): State<Arc<Backend>>,
-    Query(filter): Query<AlertsFilter>,
-) -> Result<Response, Failure> {
-    let index = backend.indexer.send(Refresh).await??;
-    body::stream("application/jsonl", move |out| {
-        for alert in index.alerts(types::time_range(filter.from, filter.to)) {
-            let alert = alert?;
-            if filter.matches(&alert) {
-                serde_json::to_writer(&mut out.buffer, &AlertJson::from(alert))?;
-                out.buffer.push(b'\n');
-            }
-            out.send_if_full()?;
-        }
-        Ok(())
-    })
-    .await
 }

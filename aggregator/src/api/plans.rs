@@ -9,15 +9,15 @@ use axum::routing::{get, post};
 use axum::{Json, Router};
 
 use super::orders::{Answer, check_text};
-use super::{Ack, Backend, Failure};
+use super::{Ack, Failure, Shared};
+use crate::hub::Hub;
+use crate::hub::calls::ShowPlans;
+use crate::hub::errands::ChangePlan;
+use crate::layout::{HOME, PartitionSet};
 use crate::plans::types::{NewPlan, PlanChange, PlanStatus, PlanText};
 use crate::plans::{Act, MAX_PLANS, Registry, Spec, check_name};
-use crate::store::Store;
-use crate::writer::Request;
 
-type Shared = State<Arc<Backend>>;
-
-pub fn routes() -> Router<Arc<Backend>> {
+pub fn routes() -> Router<Arc<Hub>> {
     Router::new()
         .route("/api/v1/plans", get(list).post(create))
         .route("/api/v1/plans/{name}", get(show).post(edit).delete(delete))
@@ -39,31 +39,33 @@ fn conflict<T>(cause: String) -> Result<T, Failure> {
     Err(Failure(StatusCode::CONFLICT, anyhow!(cause)))
 }
 
-/// `decide` runs where nothing else can change the plans. The answer is the change, once it is on disk.
+/// `decide` runs again if another change comes first. The answer is the change, once it is durable.
 async fn change(
-    backend: &Backend,
+    hub: &Arc<Hub>,
     name: String,
     by: String,
-    decide: impl FnOnce(&Registry, &str) -> Result<Act, Failure> + Send + 'static,
+    decide: impl Fn(&Registry, &str) -> Result<Act, Failure>,
 ) -> Answer<PlanChange> {
     check_text(&by)?;
-    let plans = backend.plans.clone();
-    let act = move |store: &mut Store| {
-        let mut registry = plans.lock();
-        match decide(&registry, &name) {
-            Ok(act) => registry.change(store, name, by, act).map(Ok),
-            Err(refusal) => Ok(Err(refusal)),
+    let mut made = None;
+    loop {
+        let registry = hub.plans.refresh(hub).await?;
+        if let Some(change) = registry.book.history.iter().rfind(|change| Some(change.number) == made) {
+            return Ok(Json(change.clone()));
         }
-    };
-    backend.writer.send(Request(act)).await?.map(Json)
+        let (number, act) = (registry.book.next_number(), decide(&registry, &name)?);
+        drop(registry);
+        let change = ChangePlan { number, plan: name.clone(), by: by.clone(), act };
+        made = hub.call(HOME, change).await?.then_some(number);
+    }
 }
 
-fn accept(backend: &Backend, NewPlan { name, text, .. }: &NewPlan) -> Result<Spec, Failure> {
+fn accept(hub: &Arc<Hub>, NewPlan { name, text, .. }: &NewPlan) -> Result<Spec, Failure> {
     let spec = check_name(name).and_then(|()| Spec::parse(text)).map_err(wrong)?;
     if let Some(written) = spec.name.as_ref().filter(|written| *written != name) {
         return Err(wrong(anyhow!("its `name` is {written}, but this plan is {name}")));
     }
-    backend.plans.check(&spec).map_err(wrong)?;
+    hub.plans.check(&spec).map_err(wrong)?;
     Ok(spec)
 }
 
@@ -71,9 +73,9 @@ fn define(registry: &Registry, name: &str, spec: &Spec) -> Result<Act, Failure> 
     registry.check_files(name, spec).map_err(wrong).map(|()| registry.book.define(name, spec))
 }
 
-async fn create(State(backend): Shared, Json(new): Json<NewPlan>) -> Answer<PlanChange> {
-    let spec = accept(&backend, &new)?;
-    change(&backend, new.name, new.by, move |registry, name| match &registry.book.plans {
+async fn create(State(hub): Shared, Json(new): Json<NewPlan>) -> Answer<PlanChange> {
+    let spec = accept(&hub, &new)?;
+    change(&hub, new.name, new.by, move |registry, name| match &registry.book.plans {
         plans if plans.contains_key(name) => {
             conflict(format!("there is already a plan named {name}; edit it"))
         }
@@ -85,16 +87,12 @@ async fn create(State(backend): Shared, Json(new): Json<NewPlan>) -> Answer<Plan
     .await
 }
 
-async fn edit(
-    State(backend): Shared,
-    Path(name): Path<String>,
-    Json(new): Json<NewPlan>,
-) -> Answer<PlanChange> {
+async fn edit(State(hub): Shared, Path(name): Path<String>, Json(new): Json<NewPlan>) -> Answer<PlanChange> {
     if new.name != name {
         return Err(wrong(anyhow!("a plan cannot be renamed")));
     }
-    let spec = accept(&backend, &new)?;
-    change(&backend, name, new.by, move |registry, name| {
+    let spec = accept(&hub, &new)?;
+    change(&hub, name, new.by, move |registry, name| {
         let latest = registry.book.plans.get(name).ok_or_else(|| unknown(name))?.latest().number;
         if new.replaces.is_some_and(|revision| revision != latest) {
             return conflict(format!("someone else has edited {name} meanwhile"));
@@ -104,52 +102,62 @@ async fn edit(
     .await
 }
 
-async fn order(backend: &Backend, name: String, by: String, act: Act) -> Answer<PlanChange> {
+async fn order(hub: &Arc<Hub>, name: String, by: String, act: Act) -> Answer<PlanChange> {
     let decide = |registry: &Registry, name: &str| {
-        registry.book.plans.get(name).map(|_| act).ok_or_else(|| unknown(name))
+        registry.book.plans.get(name).map(|_| act.clone()).ok_or_else(|| unknown(name))
     };
-    change(backend, name, by, decide).await
+    change(hub, name, by, decide).await
 }
 
 async fn start(
-    State(backend): Shared,
+    State(hub): Shared,
     Path(name): Path<String>,
     Json(Ack { by }): Json<Ack>,
 ) -> Answer<PlanChange> {
-    order(&backend, name, by, Act::Start).await
+    order(&hub, name, by, Act::Start).await
 }
 
 async fn stop(
-    State(backend): Shared,
+    State(hub): Shared,
     Path(name): Path<String>,
     Json(Ack { by }): Json<Ack>,
 ) -> Answer<PlanChange> {
-    order(&backend, name, by, Act::Stop).await
+    order(&hub, name, by, Act::Stop).await
 }
 
 async fn delete(
-    State(backend): Shared,
+    State(hub): Shared,
     Path(name): Path<String>,
     Query(Ack { by }): Query<Ack>,
 ) -> Answer<PlanChange> {
-    order(&backend, name, by, Act::Delete).await
+    order(&hub, name, by, Act::Delete).await
 }
 
-async fn list(State(backend): Shared) -> Json<Vec<PlanStatus>> {
-    let registry = backend.plans.lock();
-    Json(registry.book.plans.keys().filter_map(|name| registry.status(name)).collect())
+/// Asks the nodes that run them.
+async fn statuses(hub: &Arc<Hub>, is_wanted: impl Fn(&str) -> bool) -> Result<Vec<PlanStatus>, Failure> {
+    let partitions: PartitionSet = (hub.plans.refresh(hub).await?.book.plans.iter())
+        .filter_map(|(name, plan)| is_wanted(name).then_some(plan.partition(hub.layout)))
+        .collect();
+    let statuses = hub.call_each(partitions.iter(), ShowPlans).await?.into_iter().flatten();
+    let mut statuses: Vec<_> = statuses.filter(|status| is_wanted(&status.name)).collect();
+    statuses.sort_by(|a, b| a.name.cmp(&b.name));
+    Ok(statuses)
 }
 
-async fn show(State(backend): Shared, Path(name): Path<String>) -> Answer<PlanStatus> {
-    backend.plans.lock().status(&name).map(Json).ok_or_else(|| unknown(&name))
+async fn list(State(hub): Shared) -> Answer<Vec<PlanStatus>> {
+    statuses(&hub, |_| true).await.map(Json)
 }
 
-async fn text(State(backend): Shared, Path(name): Path<String>) -> Answer<PlanText> {
-    let registry = backend.plans.lock();
+async fn show(State(hub): Shared, Path(name): Path<String>) -> Answer<PlanStatus> {
+    statuses(&hub, |other| other == name).await?.pop().map(Json).ok_or_else(|| unknown(&name))
+}
+
+async fn text(State(hub): Shared, Path(name): Path<String>) -> Answer<PlanText> {
+    let registry = hub.plans.refresh(&hub).await?;
     let latest = registry.book.plans.get(&name).ok_or_else(|| unknown(&name))?.latest();
     Ok(Json(PlanText { revision: latest.number, text: latest.spec.text.clone() }))
 }
 
-async fn changes(State(backend): Shared) -> Json<Vec<PlanChange>> {
-    Json(backend.plans.lock().book.history.clone())
+async fn changes(State(hub): Shared) -> Answer<Vec<PlanChange>> {
+    Ok(Json(hub.plans.refresh(&hub).await?.book.history.clone()))
 }

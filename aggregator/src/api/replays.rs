@@ -1,50 +1,50 @@
-//! Takes the batches of replays and back-fills to the writer, as a session does an agent's.
+//! Takes the batches of replays and back-fills to the partitions, as a session does an agent's.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use axum::Json;
 use axum::body::Bytes;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
-use tokio::sync::mpsc;
+use futures_util::future::try_join_all;
+use tokio::time::timeout;
 use wattmesh_node::identity::check_name;
 use wattmesh_protocol::delivery::{Parcel, Receipt};
 use wattmesh_protocol::frame::{Frame, MAX_PAYLOAD, Standing};
 use wattmesh_protocol::{Period, SECOND};
 
-use super::{Backend, Failure};
-use crate::replays::BACKFILL;
-pub use crate::replays::PREFIX;
-use crate::store::Store;
-use crate::writer::{Delivery, Request};
+use super::{Failure, Shared};
+use crate::detection::replays::BACKFILL;
+pub use crate::detection::replays::PREFIX;
+use crate::hub::errands::EndReplay;
+use crate::hub::{Hub, Route};
+use crate::layout::HOME;
 
 /// What one request may hold.
 pub const MAX_FRAMES: usize = 16;
 pub const MAX_BODY: usize = 2 * MAX_PAYLOAD;
 /// A replay with nothing to send says so this often, or it is taken for dead.
 pub const PULSE: Period = Period(SECOND);
+const STORE_WITHIN: Duration = Duration::from_secs(30);
 
 type Receipts = Result<Json<Vec<Receipt>>, Failure>;
 
-pub(super) async fn replay(
-    State(backend): State<Arc<Backend>>,
-    Path(name): Path<String>,
-    body: Bytes,
-) -> Receipts {
-    deliver(&backend, sender(&name)?, body).await
+pub(super) async fn replay(State(hub): Shared, Path(name): Path<String>, body: Bytes) -> Receipts {
+    deliver(hub, sender(&name)?, body).await
 }
 
-pub(super) async fn backfill(State(backend): State<Arc<Backend>>, body: Bytes) -> Receipts {
-    deliver(&backend, BACKFILL.into(), body).await
+pub(super) async fn backfill(State(hub): Shared, body: Bytes) -> Receipts {
+    deliver(hub, BACKFILL.into(), body).await
 }
 
-pub(super) async fn end(
-    State(backend): State<Arc<Backend>>,
-    Path(name): Path<String>,
-) -> Result<Json<()>, Failure> {
-    let replay = sender(&name)?;
-    Ok(Json(backend.writer.send(Request(move |store: &mut Store| store.end_replay(replay))).await?))
+/// Home comes last, since it resolves the alerts that it has heard of.
+pub(super) async fn end(State(hub): Shared, Path(name): Path<String>) -> Result<Json<()>, Failure> {
+    let end = EndReplay(sender(&name)?);
+    hub.call_each(hub.layout.all().skip(1), end.clone()).await?;
+    hub.settle().await?;
+    Ok(Json(hub.call(HOME, end).await?))
 }
 
 fn sender(name: &str) -> Result<Arc<str>, Failure> {
@@ -52,27 +52,24 @@ fn sender(name: &str) -> Result<Arc<str>, Failure> {
     Ok(format!("{PREFIX}{name}").into())
 }
 
-async fn deliver(backend: &Backend, sender: Arc<str>, body: Bytes) -> Receipts {
+async fn deliver(hub: Arc<Hub>, sender: Arc<str>, body: Bytes) -> Receipts {
     let mut frames = decode(body).map_err(|error| Failure(StatusCode::BAD_REQUEST, error))?;
     if frames.is_empty() {
         // It still shows that the replay lives.
         frames.push(Vec::new());
     }
-    let expected: usize = frames.iter().map(Vec::len).sum();
-    let stopping = || Failure(StatusCode::SERVICE_UNAVAILABLE, anyhow!("the aggregator is stopping"));
-    let (answers, mut answered) = mpsc::channel(MAX_FRAMES);
-    for parcels in frames {
-        let (agent, answer) = (sender.clone(), answers.clone().reserve_owned().await?);
-        let standing = Standing { is_behind: true, interval: PULSE };
-        let delivery = Delivery { agent, gateway: Arc::default(), standing, attended: 0, parcels, answer };
-        backend.deliveries.send(delivery).await.map_err(|_| stopping())?;
-    }
-    drop(answers);
-    let mut receipts = Vec::with_capacity(expected);
-    while receipts.len() < expected {
-        receipts.extend(answered.recv().await.ok_or_else(stopping)?);
-    }
-    Ok(Json(receipts))
+    let (mut route, standing) =
+        (Route::new(hub, sender, Arc::default()), Standing { is_behind: true, interval: PULSE });
+    let stored = timeout(STORE_WITHIN, async {
+        let mut answers = Vec::new();
+        for parcels in frames {
+            answers.push(route.send(standing, 0, parcels).await?);
+        }
+        try_join_all(answers).await
+    });
+    let too_slow =
+        |_| Failure(StatusCode::SERVICE_UNAVAILABLE, anyhow!("a partition is unavailable; see the status"));
+    Ok(Json(stored.await.map_err(too_slow)??.concat()))
 }
 
 fn decode(body: Bytes) -> Result<Vec<Vec<Parcel>>> {

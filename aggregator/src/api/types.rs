@@ -6,11 +6,14 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use wattmesh_formats::output::CsvWriter;
 use wattmesh_protocol::{Alert, AlertKind, Millis, Period, Scope};
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Status {
     pub name: Arc<str>,
+    /// False while a partition is unavailable. The counts then leave its share out.
+    pub complete: bool,
     /// Durably stored.
     pub readings: u64,
     /// Once stored, and since found damaged on disk.
@@ -22,6 +25,40 @@ pub struct Status {
     /// `None` with no broker configured.
     pub mqtt_connected: Option<bool>,
     pub agents: BTreeMap<Arc<str>, AgentStatus>,
+    /// `None` on a single node.
+    pub cluster: Option<ClusterStatus>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct ClusterStatus {
+    pub partitions: Vec<PartitionStatus>,
+    /// The node that was asked, and those that answered for a partition.
+    pub nodes: BTreeMap<Arc<str>, NodeStatus>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct PartitionStatus {
+    pub number: u8,
+    /// The last to say that it has it.
+    pub node: Option<Arc<str>>,
+    pub readings: Option<u64>,
+    /// Why it gave no answer.
+    pub unavailable: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct NodeStatus {
+    /// What it uses where the other end can.
+    pub prefers: TransportStatus,
+    /// Those that it has opened, by the node at the other end.
+    pub links: BTreeMap<Arc<str>, TransportStatus>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TransportStatus {
+    /// `rdma` or `quic`.
+    pub transport: String,
+    pub reason: String,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -62,7 +99,7 @@ pub enum Retirement {
     Meter(Arc<str>),
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ReadingsFilter {
     pub meter: Option<String>,
@@ -84,8 +121,22 @@ pub struct AlertsFilter {
     pub firing: bool,
 }
 
+impl ReadingsFilter {
+    pub(crate) fn times(&self) -> Range<Millis> {
+        time_range(self.from, self.to)
+    }
+
+    pub(crate) fn writer(&self) -> CsvWriter {
+        CsvWriter::new(self.flags).with_weights(self.weights)
+    }
+}
+
 impl AlertsFilter {
-    pub(super) fn matches(&self, alert: &Alert) -> bool {
+    pub(crate) fn times(&self) -> Range<Millis> {
+        time_range(self.from, self.to)
+    }
+
+    pub(crate) fn matches(&self, alert: &Alert) -> bool {
         let is_about = |meter: &str| match &alert.scope {
             Scope::Meter(name) => **name == *meter,
             Scope::Many { subject, meters } => {
@@ -97,7 +148,7 @@ impl AlertsFilter {
 }
 
 /// From `from` up to, but not including, `to`.
-pub(super) fn time_range(from: Option<Timestamp>, to: Option<Timestamp>) -> Range<Millis> {
+fn time_range(from: Option<Timestamp>, to: Option<Timestamp>) -> Range<Millis> {
     let start = from.map_or(Millis::MIN, Timestamp::as_millisecond);
     start..to.map_or(Millis::MAX, Timestamp::as_millisecond).max(start)
 }

@@ -74,7 +74,9 @@ impl ClientContext for Logger {
 
     fn error(&self, error: KafkaError, reason: &str) {
         let code = error.rdkafka_error_code();
-        if code != Some(RDKafkaErrorCode::AllBrokersDown) {
+        if code == Some(RDKafkaErrorCode::PartitionEOF) {
+            return;
+        } else if code != Some(RDKafkaErrorCode::AllBrokersDown) {
             self.troubles().last_error = Some(reason.into());
         }
         self.trouble(&format!("{code:?}"), reason);

@@ -10,9 +10,10 @@ use wattmesh_protocol::{Millis, timestamp};
 use super::Spec;
 use super::types::PlanChange;
 use crate::destinations::Destination;
-use crate::store::Ends;
+use crate::layout::Layout;
+use crate::partition::store::Ends;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Change {
     /// From one, over all plans.
     pub number: u64,
@@ -24,7 +25,7 @@ pub struct Change {
     pub act: Act,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Act {
     /// Creates or edits. There is a feed for each destination in the text.
     Define {
@@ -64,6 +65,11 @@ pub struct Entry {
 impl Entry {
     pub fn latest(&self) -> &Revision {
         &self.revisions[self.revisions.len() - 1]
+    }
+
+    /// Whose owner runs it.
+    pub fn partition(&self, layout: Layout) -> u8 {
+        layout.of_plan(self.revisions[0].number)
     }
 
     /// The last revision up to this change, and the one that follows it.
@@ -114,7 +120,7 @@ impl Book {
         Act::Define { text: spec.text.clone(), feeds: heirs.into_iter().enumerate().map(feed).collect() }
     }
 
-    pub fn apply(&mut self, Change { number, plan, by, at, place, act }: Change) -> Result<PlanChange> {
+    pub fn apply(&mut self, Change { number, plan, by, at, place, act }: Change) -> Result<()> {
         self.last_number = number;
         let action = match act {
             Act::Define { text, feeds } => {
@@ -138,10 +144,8 @@ impl Book {
                 "delete"
             }
         };
-        Ok(self
-            .history
-            .push_mut(PlanChange { number, time: timestamp(at), plan, action: action.into(), by })
-            .clone())
+        self.history.push(PlanChange { number, time: timestamp(at), plan, action: action.into(), by });
+        Ok(())
     }
 }
 

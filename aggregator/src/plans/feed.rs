@@ -21,9 +21,11 @@ use wattmesh_protocol::timestamp;
 use super::Surroundings;
 use super::book::{Entry, FeedId};
 use super::follower::{Course, Follower};
+use super::source::Source;
 use super::types::{LastError, StageStatus};
 use crate::destinations::{Failure, Kind, Mark, Shortfall, Sink};
-use crate::store::{Ends, Logs};
+use crate::hub::{RETRY_AFTER, Unavailable};
+use crate::partition::store::Ends;
 
 const CHECKPOINT_VERSION: u8 = 1;
 const CHECKPOINT_EVERY: Duration = Duration::from_secs(2);
@@ -88,7 +90,9 @@ pub struct Feed {
     checkpoint_due: Option<Instant>,
     checkpoint_took: Duration,
     orders: Orders,
-    logs: Logs,
+    source: Source,
+    /// A partition that it must read is away.
+    is_stalled: bool,
     around: Arc<Surroundings>,
     sink: Option<Box<dyn Sink>>,
     /// Halved by each refusal, to find what is refused and deliver the rest.
@@ -103,12 +107,12 @@ pub struct Feed {
 
 impl Feed {
     /// Resumes from its checkpoint, if it has one.
-    pub fn open(id: FeedId, orders: Orders, around: Arc<Surroundings>) -> Result<Feed> {
+    pub fn open(id: FeedId, orders: Orders, around: Arc<Surroundings>, source: Source) -> Result<Feed> {
         let checkpoint_file = around.checkpoint_file(id);
         let fresh =
             || Checkpoint { follower: Follower::new(id, &orders.plan), tally: Tally::default(), mark: None };
         let mut state = snapshot::load(&checkpoint_file, CHECKPOINT_VERSION)?.unwrap_or_else(fresh);
-        state.follower.stay_within(*around.logs.ends.borrow());
+        state.follower.stay_within(*around.ends.borrow());
         if let Some(Err(error)) = state.mark.as_ref().map(Mark::roll_back) {
             warn!("{}: cannot cut its file back, so some lines may come twice: {error}", orders.title());
         }
@@ -118,7 +122,8 @@ impl Feed {
             checkpoint_due: None,
             checkpoint_took: Duration::ZERO,
             orders,
-            logs: around.logs.clone(),
+            source,
+            is_stalled: false,
             around,
             sink: None,
             load_limit: usize::MAX,
@@ -137,21 +142,22 @@ impl Feed {
     pub fn run(mut self, mut orders: watch::Receiver<Orders>) -> Result<()> {
         loop {
             // In this order, since a change is announced before the logs grow past its place.
-            let (ends, is_ending) = (*self.logs.ends.borrow(), orders.has_changed().is_err());
+            let (ends, is_ending) = (*self.around.ends.borrow(), orders.has_changed().is_err());
             let latest = orders.borrow_and_update().clone();
             self.obey(latest)?;
             if is_ending && self.orders.removed_at.is_none() {
                 return self.close().and_then(|()| self.checkpoint_by(None));
             }
-            let is_idle = self.step(ends)?;
+            let is_idle = self.step_or_stall(ends)?;
             if let Some(end) = self.orders.removed_at.filter(|_| is_idle || is_ending) {
                 return self.retire(end);
             }
             self.report();
             self.checkpoint_by(Some(Instant::now()))?;
             if is_idle {
-                let wake =
-                    [self.retry_at.or(self.reminder_due()), self.checkpoint_due].into_iter().flatten().min();
+                let read_again = self.is_stalled.then(|| Instant::now() + RETRY_AFTER);
+                let wake = self.retry_at.or(read_again).or(self.reminder_due());
+                let wake = [wake, self.checkpoint_due].into_iter().flatten().min();
                 thread::park_timeout(
                     wake.map_or(LONGEST_PAUSE, |wake| wake.saturating_duration_since(Instant::now())),
                 );
@@ -170,6 +176,15 @@ impl Feed {
         Ok(())
     }
 
+    fn step_or_stall(&mut self, ends: Ends) -> Result<bool> {
+        let stepped = self.step(ends);
+        self.is_stalled = stepped.is_err();
+        stepped.or_else(|error| {
+            self.note_error(error.downcast::<Unavailable>()?.to_string(), "it will be read later");
+            Ok(true)
+        })
+    }
+
     /// Sends one load or reads a stretch of the log, and says whether it must now wait.
     fn step(&mut self, ends: Ends) -> Result<bool> {
         let (follower, course) = (&mut self.state.follower, self.orders.course());
@@ -180,7 +195,7 @@ impl Feed {
             }
             self.send()?;
         } else if halt.is_some_and(|halt| follower.unread(course, halt) > FINISHES)
-            || follower.advance(course, &mut self.logs, halt.unwrap_or(ends), clock::wall())?
+            || follower.advance(course, &mut self.source, halt.unwrap_or(ends), clock::wall())?
         {
             if halt.is_some() && !self.is_flushed {
                 follower.flow.flush(course.terms(follower.revision));
@@ -302,8 +317,18 @@ impl Feed {
     fn checkpoint(&mut self) -> Result<()> {
         let began = Instant::now();
         snapshot::save(&self.checkpoint_file, CHECKPOINT_VERSION, &self.state)?;
+        self.share_checkpoint();
         (self.checkpoint_due, self.checkpoint_took) = (None, began.elapsed());
         Ok(())
+    }
+
+    /// In a cluster. Without it, the feed's next node sends more again.
+    fn share_checkpoint(&self) {
+        if let Some(Err(error)) =
+            self.source.hub.peers.as_ref().map(|peers| peers.share(&self.checkpoint_file))
+        {
+            warn!("{}: {error:#}", self.orders.title());
+        }
     }
 
     fn retire(self, end: Ends) -> Result<()> {
@@ -315,6 +340,7 @@ impl Feed {
         }
         // It may never have had one, and the next start clears away any that is left.
         let _ = std::fs::remove_file(&self.checkpoint_file);
+        self.share_checkpoint();
         Ok(())
     }
 
@@ -332,7 +358,7 @@ impl Feed {
             waiting: follower.flow.waiting() as u64,
             stages: stages.collect(),
             tally: tally.clone(),
-            is_failing: self.retry_at.is_some(),
+            is_failing: self.retry_at.is_some() || self.is_stalled,
         });
     }
 }

@@ -13,8 +13,8 @@ use wattmesh_protocol::{
 use super::Spec;
 use super::spec::{Shed, Start};
 use crate::destinations::{Load, Notice};
-use crate::record::Record;
-use crate::replays;
+use crate::detection::replays;
+use crate::partition::record::Record;
 
 #[derive(Serialize, Deserialize)]
 pub struct Flow {
@@ -31,6 +31,8 @@ pub struct Flow {
     /// The delivery that is being read. Empty at a checkpoint.
     #[serde(skip)]
     columns: Columns,
+    #[serde(skip)]
+    unpacked: Columns,
     /// Readings that stages left out and that were shed, until the feed collects the counts.
     #[serde(skip)]
     pub left_out: (u64, u64),
@@ -75,12 +77,14 @@ impl Flow {
             alerts: VecDeque::new(),
             firing: BTreeMap::new(),
             columns: Columns::default(),
+            unpacked: Columns::default(),
             left_out: (0, 0),
         }
     }
 
     /// Adds a batch to the delivery. The stages see it at [`end_delivery`](Self::end_delivery).
-    pub fn take(&mut self, record: &Record, terms: Terms<'_>, unpacked: &mut Columns) -> Result<()> {
+    pub fn take(&mut self, record: &Record, terms: Terms<'_>) -> Result<()> {
+        let unpacked = &mut self.unpacked;
         if !record.summary.overlaps(&(self.since..Millis::MAX)) {
             return Ok(());
         }
@@ -106,6 +110,10 @@ impl Flow {
             }
         }
         Ok(())
+    }
+
+    pub fn abandon_delivery(&mut self) {
+        self.columns.clear();
     }
 
     pub fn end_delivery(&mut self, terms: Terms<'_>, shed: Option<Shed>) {

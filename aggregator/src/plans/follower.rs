@@ -1,18 +1,20 @@
 //! Takes a [`Flow`] along the logs, and through the plan's revisions at their places.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use wattmesh_node::disk::Cursor;
-use wattmesh_protocol::{Columns, Millis, Severity};
+use wattmesh_protocol::{Millis, Severity};
 
 use super::book::{Entry, FeedId};
 use super::flow::{Flow, Terms};
+use super::source::Source;
 use super::spec::Start;
-use crate::journal::Page;
-use crate::record::{Event, Item};
-use crate::store::{Ends, Logs};
+use crate::layout::HOME;
+use crate::partition::record::{Event, Item};
+use crate::partition::store::Ends;
 
 /// It stops reading once this much waits, which bounds its memory however far behind it is.
 const ENOUGH_WAITING: usize = 1 << 14;
@@ -69,16 +71,23 @@ impl Follower {
         side(limit, course.terms(self.revision)).items.saturating_sub(self.position(course).items)
     }
 
-    /// Goes some way towards `limit`, and says whether it was there already.
-    pub fn advance(&mut self, course: Course<'_>, logs: &mut Logs, limit: Ends, now: Millis) -> Result<bool> {
+    /// Goes some way towards `limit`, and says whether it was there already. It can go on after an
+    /// [`Unavailable`](crate::hub::Unavailable).
+    pub fn advance(
+        &mut self,
+        course: Course<'_>,
+        source: &mut Source,
+        limit: Ends,
+        now: Millis,
+    ) -> Result<bool> {
         let (terms, next) = (course.terms(self.revision), course.plan.as_of(self.revision).1);
         let end = side(next.map_or(limit, |next| next.place.earliest(limit)), terms);
         if terms.relays_alerts() && !self.knows_firing {
-            self.tell_of_firing(terms, logs)?;
+            self.tell_of_firing(terms, source)?;
         } else if self.position(course) < end && terms.relays_alerts() {
-            self.read_alerts(terms, logs, end)?;
+            self.read_alerts(terms, source, end)?;
         } else if self.position(course) < end {
-            self.read_readings(course, logs, end, now)?;
+            self.read_readings(course, source, end, now)?;
         } else if let Some(next) = next.filter(|next| side(next.place, terms) <= side(limit, terms)) {
             let new_terms = course.terms(next.number);
             self.flow.retune(new_terms);
@@ -93,60 +102,79 @@ impl Follower {
         Ok(false)
     }
 
-    fn has_enough(&self, from: Cursor, at: Cursor) -> bool {
-        self.flow.waiting() >= ENOUGH_WAITING || at.offset - from.offset >= ENOUGH_BYTES
+    fn has_enough(&self, read: u64) -> bool {
+        self.flow.waiting() >= ENOUGH_WAITING || read >= ENOUGH_BYTES
     }
 
     /// Stops only between two deliveries.
-    fn read_readings(&mut self, course: Course<'_>, logs: &mut Logs, end: Cursor, now: Millis) -> Result<()> {
-        let (terms, from) = (course.terms(self.revision), self.at.readings);
+    fn read_readings(
+        &mut self,
+        course: Course<'_>,
+        source: &mut Source,
+        end: Cursor,
+        now: Millis,
+    ) -> Result<()> {
         // Shedding is for a feed that is behind, so it cannot wait for its place in the log.
-        let shed = course.plan.latest().spec.delivery.shed;
-        let (mut unpacked, mut shedding) = (Columns::default(), None);
-        logs.readings.seek(from);
-        while let Some(entry) = logs.readings.next::<Item>(end)? {
-            match logs.damage.screen(entry) {
-                Some(Item::Batch(record)) => {
-                    shedding = shed.filter(|shed| now - record.received > shed.behind.0);
-                    self.flow.take(&record, terms, &mut unpacked)?;
-                }
-                Some(Item::Event(Event::Changed(change))) => self.flow.learn(change, terms),
-                Some(Item::Event(Event::Delivered)) => {
-                    self.flow.end_delivery(terms, shedding);
-                    if self.has_enough(from, logs.readings.position()) {
-                        break;
+        let (terms, shed) = (course.terms(self.revision), course.plan.latest().spec.delivery.shed);
+        let mut read = 0;
+        while self.at.readings < end && !self.has_enough(read) {
+            let delivery =
+                self.read_delivery(terms, source, end).inspect_err(|_| self.flow.abandon_delivery())?;
+            self.flow.end_delivery(terms, shed.filter(|shed| now - delivery.received > shed.behind.0));
+            read += delivery.bytes;
+            self.at.readings = delivery.end;
+        }
+        Ok(())
+    }
+
+    /// Gives the flow the batches up to the next end of a delivery, which damage may have taken.
+    fn read_delivery(&mut self, terms: Terms<'_>, source: &mut Source, limit: Cursor) -> Result<Delivery> {
+        let mut delivery = Delivery { end: self.at.readings, received: Millis::MAX, bytes: 0 };
+        while delivery.end < limit {
+            match source.item(HOME, &mut delivery.end)? {
+                Some(Item::Event(Event::Delivered)) => break,
+                Some(Item::Event(Event::Gathered(stretches))) => {
+                    for (partition, Range { start: mut at, end }) in stretches {
+                        delivery.bytes += end.offset - at.offset;
+                        while at < end {
+                            self.take(source.item(partition, &mut at)?, terms, &mut delivery)?;
+                        }
                     }
+                    break;
                 }
-                Some(Item::Event(_)) | None => {}
+                item => self.take(item, terms, &mut delivery)?,
             }
         }
-        // Damage may have taken the last one's end.
-        self.flow.end_delivery(terms, shedding);
-        self.at.readings = logs.readings.position();
-        Ok(())
+        delivery.bytes += delivery.end.offset - self.at.readings.offset;
+        Ok(delivery)
     }
 
-    fn read_alerts(&mut self, terms: Terms<'_>, logs: &mut Logs, end: Cursor) -> Result<()> {
-        let from = self.at.alerts;
-        logs.alerts.seek(from);
-        while !self.has_enough(from, logs.alerts.position())
-            && let Some(entry) = logs.alerts.next::<Page>(end)?
-        {
-            entry
-                .record
-                .into_iter()
-                .flat_map(|page| page.alerts)
-                .for_each(|alert| self.flow.tell(alert, terms));
+    fn take(&mut self, item: Option<Item>, terms: Terms<'_>, delivery: &mut Delivery) -> Result<()> {
+        match item {
+            Some(Item::Batch(record)) => {
+                delivery.received = record.received;
+                self.flow.take(&record, terms)?;
+            }
+            Some(Item::Event(Event::Changed(change))) => self.flow.learn(change, terms),
+            Some(Item::Event(_)) | None => {}
         }
-        self.at.alerts = logs.alerts.position();
         Ok(())
     }
 
-    fn tell_of_firing(&mut self, terms: Terms<'_>, logs: &mut Logs) -> Result<()> {
-        let mut firing = BTreeMap::new();
-        logs.alerts.seek(Cursor::default());
-        while let Some(entry) = logs.alerts.next::<Page>(self.at.alerts)? {
-            for alert in entry.record.into_iter().flat_map(|page| page.alerts) {
+    fn read_alerts(&mut self, terms: Terms<'_>, source: &mut Source, end: Cursor) -> Result<()> {
+        let from = self.at.alerts.offset;
+        while self.at.alerts < end && !self.has_enough(self.at.alerts.offset - from) {
+            for alert in source.page(&mut self.at.alerts)?.into_iter().flat_map(|page| page.alerts) {
+                self.flow.tell(alert, terms);
+            }
+        }
+        Ok(())
+    }
+
+    fn tell_of_firing(&mut self, terms: Terms<'_>, source: &mut Source) -> Result<()> {
+        let (mut firing, mut at) = (BTreeMap::new(), Cursor::default());
+        while at < self.at.alerts {
+            for alert in source.page(&mut at)?.into_iter().flat_map(|page| page.alerts) {
                 _ = if alert.is_firing() { firing.insert(alert.id, alert) } else { firing.remove(&alert.id) };
             }
         }
@@ -154,4 +182,12 @@ impl Follower {
         self.knows_firing = true;
         Ok(())
     }
+}
+
+/// What was read for one.
+struct Delivery {
+    /// In home's log.
+    end: Cursor,
+    received: Millis,
+    bytes: u64,
 }

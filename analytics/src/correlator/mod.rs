@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use wattmesh_protocol::{Alert, AlertId, AlertKind, Catalog, HOUR, Millis, SeriesId, Severity};
+use wattmesh_protocol::{Alert, AlertId, AlertKind, HOUR, Millis, SeriesId, Severity};
 
 use self::census::Census;
 use self::folds::Folds;
@@ -38,8 +38,9 @@ impl Correlator {
         self.census.enlist(meter, group);
     }
 
-    pub fn count(&mut self, votes: impl IntoIterator<Item = (SeriesId, Vote)>, catalog: &Catalog) {
-        votes.into_iter().for_each(|(id, vote)| self.census.count(id, &catalog[id].meter, vote));
+    /// Each vote comes with its meter and its series.
+    pub fn count<'a>(&mut self, votes: impl Iterator<Item = (&'a str, SeriesId, Vote)>) {
+        votes.for_each(|(meter, id, vote)| self.census.count(id, meter, vote));
     }
 
     /// Returns what users should hear. `now` is the event time that the readings have reached.

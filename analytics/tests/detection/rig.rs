@@ -53,7 +53,7 @@ pub fn run(mut pipeline: Pipeline, meters: &[Meter], size: usize) -> Outcome {
         flags.extend(columns.flags);
     }
     meters.iter().for_each(|meter| correlator.enlist(&meter.series.meter, &"site".into()));
-    correlator.count(report.votes, &catalog);
+    correlator.count(report.votes.iter().map(|&(id, vote)| (&*catalog[id].meter, id, vote)));
     let newest = meters.iter().flat_map(|meter| &meter.readings).map(|(time, _)| START + time).max().unwrap();
     let revisions = correlator.correlate(report.findings.alerts, newest);
     Outcome { revisions, flags, trace: report.trace.unwrap(), pipeline, catalog }

@@ -78,7 +78,7 @@ impl Analysis {
             self.correlator.enlist(&catalog[id].meter, &GROUP.into());
             outcome.extents.push(Extent::default());
         }
-        self.correlator.count(report.votes.drain(..), catalog);
+        self.correlator.count(report.votes.drain(..).map(|(id, vote)| (&*catalog[id].meter, id, vote)));
         report.findings.outliers.clear();
 
         for run in columns.runs() {

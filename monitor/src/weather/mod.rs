@@ -108,9 +108,9 @@ impl Thermometer {
         temperatures
     }
 
-    /// Whether the temperature comes with the readings.
-    pub fn is_a_series(&self) -> bool {
-        self.settings.meter.is_some()
+    /// The meter that gives the temperature, if it comes with the readings.
+    pub fn meter(&self) -> Option<&str> {
+        self.settings.meter.as_deref()
     }
 
     pub fn is(&self, series: &Series) -> bool {

@@ -95,9 +95,7 @@ impl Log {
     /// [`flush`](Self::flush), and it survives a power cut after a [`sync`](Self::sync).
     pub fn append(&mut self, record: &impl Serialize, items: u32) -> Result<Cursor> {
         if self.end.offset - self.last_segment().offset >= self.segment_bytes {
-            self.sync()?;
-            self.file = open_segment(&self.segments.path(self.end))?;
-            self.starts.push_back(self.end);
+            self.seal()?;
         }
         let at = self.unwritten.len();
         self.unwritten.resize(at + HEADER, 0);
@@ -107,6 +105,16 @@ impl Log {
         self.end = header.end();
         self.is_synced = false;
         Ok(self.end)
+    }
+
+    /// Ends the segment that is being written, unless it is empty. Its file then never changes.
+    pub fn seal(&mut self) -> Result<()> {
+        if self.end > self.last_segment() {
+            self.sync()?;
+            self.file = open_segment(&self.segments.path(self.end))?;
+            self.starts.push_back(self.end);
+        }
+        Ok(())
     }
 
     pub fn flush(&mut self) -> Result<()> {

@@ -55,18 +55,24 @@ pub fn load<T: DeserializeOwned>(path: &Path, version: u8) -> Result<Option<T>> 
     Ok(value)
 }
 
-fn write(mut file: &File, version: u8, value: &impl Serialize) -> Result<()> {
+/// What the file would hold.
+pub fn encode(version: u8, value: &impl Serialize) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    write(&mut bytes, version, value).map(|()| bytes)
+}
+
+fn write(file: impl Write, version: u8, value: &impl Serialize) -> Result<()> {
     let mut out = BufWriter::with_capacity(64 << 10, Summing(file, crc32fast::Hasher::new()));
     out.write_all(MAGIC)?;
     out.write_all(&[version])?;
     postcard::to_io(value, &mut out)?;
-    let Summing(_, sum) = out.into_inner().map_err(io::IntoInnerError::into_error)?;
+    let Summing(mut file, sum) = out.into_inner().map_err(io::IntoInnerError::into_error)?;
     Ok(file.write_all(&sum.finalize().to_le_bytes())?)
 }
 
-struct Summing<'a>(&'a File, crc32fast::Hasher);
+struct Summing<W>(W, crc32fast::Hasher);
 
-impl Write for Summing<'_> {
+impl<W: Write> Write for Summing<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let written = self.0.write(bytes)?;
         self.1.update(&bytes[..written]);

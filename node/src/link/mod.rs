@@ -36,7 +36,7 @@ impl Hop {
     fn transport(self, is_client: bool, segmentation_offload: bool) -> Arc<TransportConfig> {
         let (pulse, idle_ms, streams, stream_window, window) = match self {
             Hop::AgentToGateway => (Duration::from_secs(25), 75_000, 4, 192 << 10, 256 << 10),
-            Hop::GatewayToAggregator => (GATEWAY_PULSE, 10_000, AGENTS_PER_GATEWAY, 1 << 20, 16 << 20),
+            Hop::GatewayToAggregator => (GATEWAY_PULSE, 10_000, AGENTS_PER_GATEWAY + 1, 1 << 20, 16 << 20),
         };
         let mut transport = TransportConfig::default();
         transport

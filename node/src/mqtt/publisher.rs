@@ -8,6 +8,7 @@ use anyhow::Result;
 use log::{info, warn};
 use rumqttc::{AsyncClient, ConnectionError, Event, LastWill, MqttOptions, Packet, QoS};
 use tokio::sync::{oneshot, watch};
+use tokio::task::JoinHandle;
 use wattmesh_protocol::{Findings, Pace, Rate};
 
 use super::Mqtt;
@@ -82,11 +83,11 @@ impl Broker {
         Ok(())
     }
 
-    /// Publishes all that comes into the outbox from now on.
-    pub fn serve(mut self, mut pickup: Pickup) {
+    /// Publishes all that comes into the outbox from now on, until the task is aborted.
+    pub fn serve(mut self, mut pickup: Pickup) -> JoinHandle<()> {
         actix::spawn(async move {
             crate::daemon::fail(pickup.drain(async |findings| self.publish(findings).await).await);
-        });
+        })
     }
 }
 

@@ -115,7 +115,8 @@ fn ledger() {
 
 #[test]
 fn hashes() {
-    assert_bytes(&["a", "flat-12", "Zähler", &"m".repeat(200)].map(|meter| Key::of(meter).0), "1f380b38");
+    assert_bytes(&["a", "flat-12", "Zähler", &"m".repeat(200)].map(|meter| Key::of(meter).0), "1f380b2a");
+    assert_bytes(&["a@b", "_a", &"m".repeat(100)].map(|meter| Key::of(meter).0), "1f1f2a");
     assert_bytes(&AlertId::of(&["flat-12", "power", "spike"], START).0.to_be_bytes(), "de1d5045c9234cd2");
     assert_eq!(spike("flat-12").id, AlertId::of(&["flat-12", "power", "spike"], START));
 }

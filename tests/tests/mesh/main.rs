@@ -1,6 +1,8 @@
 //! What the mesh promises, tried on real processes. One program, because each costs a link.
 
 mod certificates;
+#[cfg(feature = "kafka")]
+mod cluster;
 mod commands;
 mod crashes;
 mod damage;

@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
-use wattmesh_monitor::Monitor;
+use wattmesh_monitor::Testimony;
 use wattmesh_protocol::{Alert, AlertKind, Millis, Scope, Severity};
 
 /// An alert lists no more meters than this.
@@ -15,6 +16,10 @@ pub struct Roster {
     /// By agent.
     pub links: BTreeMap<Arc<str>, Link>,
     lost: BTreeMap<Node, Alert>,
+    /// The agent of each meter that is not retired.
+    agents: HashMap<Arc<str>, Arc<str>>,
+    /// The same, by agent.
+    meters: BTreeMap<Arc<str>, BTreeSet<Arc<str>>>,
 }
 
 /// How an agent was last heard.
@@ -38,14 +43,27 @@ pub enum Sighting {
 }
 
 impl Roster {
-    pub fn apply(&mut self, sighting: Sighting, monitor: &Monitor) -> Option<Alert> {
+    pub fn count(&mut self, testimony: &Testimony) {
+        for (meter, agent) in &testimony.enlisted {
+            self.agents.insert(meter.clone(), agent.clone());
+            self.meters.entry(agent.clone()).or_default().insert(meter.clone());
+        }
+        for meter in &testimony.retired {
+            self.agents
+                .remove(meter)
+                .and_then(|agent| self.meters.get_mut(&agent))
+                .map(|meters| meters.remove(meter));
+        }
+    }
+
+    pub fn apply(&mut self, sighting: Sighting) -> Option<Alert> {
         match sighting {
             Sighting::Linked(agent, link) => {
                 self.links.insert(agent, link);
                 None
             }
             Sighting::Lost { node, since, now } => {
-                let alert = Alert { raised: now, revised: now, ..self.alert(&node, since, monitor) };
+                let alert = Alert { raised: now, revised: now, ..self.alert(&node, since) };
                 self.lost.insert(node, alert.clone());
                 Some(alert)
             }
@@ -78,13 +96,13 @@ impl Roster {
         agents.map(|(agent, _)| agent).filter(|&agent| !self.is_lost(&Node::Agent(agent.clone())))
     }
 
-    fn alert(&self, node: &Node, since: Millis, monitor: &Monitor) -> Alert {
+    fn alert(&self, node: &Node, since: Millis) -> Alert {
         let (role, subject, agents, severity) = match node {
             Node::Agent(name) => ("agent", name, vec![name], Severity::Warning),
             Node::Gateway(name) => ("gateway", name, self.behind(name).collect(), Severity::Critical),
         };
-        let series = agents.iter().flat_map(|agent| monitor.expected(agent));
-        let meters: BTreeSet<_> = series.map(|series| &series.meter).collect();
+        let meters: BTreeSet<_> =
+            agents.iter().filter_map(|&agent| self.meters.get(agent)).flatten().collect();
         let cut_off = match node {
             Node::Agent(_) => count(meters.len(), "meter"),
             Node::Gateway(_) => {

@@ -36,7 +36,7 @@ pub fn is_of(replay: &str, name: &str) -> bool {
     name.strip_prefix(replay).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
 }
 
-/// Each running replay has detectors and a correlator of its own, so the live fleet never meets its meters.
+/// Each running replay has detectors of its own.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Replays(BTreeMap<Arc<str>, Monitor>);
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use wattmesh_protocol::{Acknowledgement, Alert, AlertId, AlertKind, Findings};
 
-use crate::silence::Silence;
+use crate::home::silence::Silence;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Desk {

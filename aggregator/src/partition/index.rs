@@ -14,9 +14,9 @@ use wattmesh_node::daemon::{Stop, fail};
 use wattmesh_node::disk::Cursor;
 use wattmesh_protocol::{Alert, Key, Millis, to_bytes};
 
-use crate::journal::Page;
-use crate::record::{Item, Summary};
-use crate::store::{Ends, Logs};
+use crate::partition::journal::Page;
+use crate::partition::record::{Item, Summary};
+use crate::partition::store::{Ends, Logs};
 
 /// An index of another version is rebuilt.
 const VERSION: u8 = 1;
@@ -54,7 +54,7 @@ impl Indexer {
             sled::Config::new().path(folder).cache_capacity(16 << 20).flush_every_ms(Some(5000)).open()?;
         if let Some(progress) = db.get(PROGRESS)? {
             let (version, readings, alerts): (u8, Cursor, Cursor) = postcard::from_bytes(&progress)?;
-            let ends = *logs.ends.borrow();
+            let ends = logs.ends();
             ensure!(version == VERSION, "it is of another version");
             ensure!(readings <= ends.readings && alerts <= ends.alerts, "it is ahead of the logs");
             logs.readings.seek(readings);
@@ -64,7 +64,7 @@ impl Indexer {
     }
 
     fn catch_up(&mut self) -> Result<Ends> {
-        let ends = *self.logs.ends.borrow();
+        let ends = self.logs.ends();
         while self.logs.readings.position() < ends.readings || self.logs.alerts.position() < ends.alerts {
             let mut write = sled::Batch::default();
             self.index_readings(ends.readings, &mut write)?;

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use wattmesh_node::link;
 use wattmesh_protocol::{MINUTE, Millis, Period, SECOND};
 
-use crate::roster::{Node, Roster, Sighting};
+use crate::home::roster::{Node, Roster, Sighting};
 
 /// The longest that a connected gateway goes unheard.
 const GATEWAY_GAP: Millis = 2 * link::GATEWAY_PULSE.as_millis() as Millis;
@@ -29,9 +29,17 @@ impl Default for Liveness {
     }
 }
 
+impl Liveness {
+    /// The pause between two calls of [`Lookout::look`]. A call that is late counts for no more.
+    pub fn tick(self) -> Period {
+        Period((self.offline_after.0 / 10).clamp(50, SECOND))
+    }
+}
+
 #[derive(Default)]
 pub struct Lookout {
     grace: Millis,
+    tick: Millis,
     clock: Millis,
     /// When each was last heard.
     agents: HashMap<Arc<str>, Millis>,
@@ -47,12 +55,7 @@ struct Contact {
 
 impl Lookout {
     pub fn new(settings: Liveness) -> Lookout {
-        Lookout { grace: settings.offline_after.0, ..Lookout::default() }
-    }
-
-    /// The pause between two calls of [`look`](Self::look). A call that is late counts for no more.
-    pub fn tick(&self) -> Millis {
-        (self.grace / 10).clamp(50, SECOND)
+        Lookout { grace: settings.offline_after.0, tick: settings.tick().0, ..Lookout::default() }
     }
 
     pub fn hear_agent(&mut self, name: &Arc<str>) {
@@ -73,7 +76,7 @@ impl Lookout {
 
     /// `now` is the wall clock, for the alerts' times.
     pub fn look(&mut self, roster: &Roster, now: Millis) -> Vec<Sighting> {
-        self.clock += self.tick();
+        self.clock += self.tick;
         let returned = roster.lost().filter(|node| self.is_back(node, roster));
         let mut sightings: Vec<_> = returned.map(|node| Sighting::Back { node: node.clone(), now }).collect();
         let mut lost = BTreeSet::new();
@@ -115,10 +118,8 @@ impl Lookout {
 
 #[cfg(test)]
 mod tests {
-    use wattmesh_monitor::Monitor;
-
     use super::*;
-    use crate::roster::Link;
+    use crate::home::roster::Link;
 
     /// Agents `a` and `b`, behind gateway `north`.
     struct Site(Lookout, Roster);
@@ -138,11 +139,11 @@ mod tests {
         /// The revisions of these minutes, in which only the named are heard.
         fn pass(&mut self, minutes: i64, gateways: &[&str], agents: &[&str]) -> Vec<String> {
             let (Site(lookout, roster), mut alerts) = (self, Vec::new());
-            for _ in 0..minutes * MINUTE / lookout.tick() {
+            for _ in 0..minutes * MINUTE / lookout.tick {
                 gateways.iter().for_each(|&name| lookout.hear_gateway(name.into()));
                 agents.iter().for_each(|&name| lookout.hear_agent(&name.into()));
                 let sightings = lookout.look(roster, 0).into_iter();
-                alerts.extend(sightings.filter_map(|sighting| roster.apply(sighting, &Monitor::default())));
+                alerts.extend(sightings.filter_map(|sighting| roster.apply(sighting)));
             }
             let state = |is_firing| if is_firing { "lost" } else { "back" };
             alerts

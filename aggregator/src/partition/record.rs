@@ -6,9 +6,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use wattmesh_monitor::Change;
+use wattmesh_node::disk::Cursor;
 use wattmesh_protocol::{Batch, Key, Millis};
 
-use crate::roster::Sighting;
+use crate::home::roster::Sighting;
 
 pub const LOG_VERSION: u8 = 1;
 
@@ -29,6 +30,9 @@ pub enum Event {
     Ordered,
     /// Nothing more will come of this replay, so its alerts resolve.
     ReplayEnded(Arc<str>),
+    /// In a cluster's home partition, in place of a delivery: where its batches are in the others' logs.
+    /// It counts for their readings.
+    Gathered(Vec<(u8, Range<Cursor>)>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

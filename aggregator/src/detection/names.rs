@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use wattmesh_protocol::Series;
 
-use crate::replays;
+use crate::detection::replays;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Claim {
@@ -62,6 +62,8 @@ fn qualified(meter: &str, agent: &str, attempt: u32) -> Arc<str> {
 
 #[cfg(test)]
 mod tests {
+    use wattmesh_protocol::Key;
+
     use super::*;
 
     #[test]
@@ -76,6 +78,15 @@ mod tests {
     #[test]
     fn no_agent_writes_among_the_replays() {
         assert_eq!(&*Names::default().resolve(&"a".into(), &"replay/x/flat".into()).0, "_replay/x/flat@a");
+    }
+
+    #[test]
+    fn a_renamed_meter_keeps_its_key() {
+        let (mut names, agent) = (Names::default(), Arc::from("b".repeat(63)));
+        for reported in ["flat", "flat@a", "replay/x", &"é".repeat(100)].map(Arc::from) {
+            names.resolve(&"a".into(), &reported);
+            assert_eq!(Key::of(&names.resolve(&agent, &reported).0), Key::of(&reported));
+        }
     }
 
     #[test]

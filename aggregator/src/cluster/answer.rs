@@ -1,0 +1,37 @@
+//! Every call that one node may make of another.
+
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use axum::body::Body;
+use wattmesh_protocol::to_bytes;
+
+use super::tenure::Tell;
+use crate::api::{AlertsFilter, NewSilence, ReadingsFilter, Retirement};
+use crate::hub::calls::{Brief, Introduce, Prepare, ReadItems, ReadPages, Settle, ShowPlans};
+use crate::hub::errands::{
+    Acknowledge, ChangePlan, Deliver, Describe, EndReplay, EndSilence, HearGateways, Silences,
+};
+use crate::hub::queries::{self, Query};
+use crate::hub::{Call, Hub};
+use crate::partition::Partition;
+
+pub async fn answer(hub: &Arc<Hub>, partition: Arc<Partition>, name: &str, request: &[u8]) -> Result<Body> {
+    macro_rules! dispatch {
+        (calls: $($call:ty),*; queries: $($query:ty),*) => {
+            match name {
+                $(<$call as Call>::NAME => {
+                    let reply = Box::pin(postcard::from_bytes::<$call>(request)?.serve(hub, &partition)).await?;
+                    Ok(to_bytes(&reply).into())
+                })*
+                $(<$query as Query>::NAME => queries::answer(postcard::from_bytes::<$query>(request)?, partition).await,)*
+                _ => bail!("{} is of a release that has no call named {name}", hub.name),
+            }
+        };
+    }
+    dispatch! {
+        calls: Deliver, Tell, HearGateways, Settle, Prepare, Describe, Introduce, Acknowledge, Silences, NewSilence,
+            EndSilence, Retirement, EndReplay, ChangePlan, Brief, ShowPlans, ReadItems, ReadPages;
+        queries: ReadingsFilter, AlertsFilter
+    }
+}

@@ -1,0 +1,204 @@
+//! A partition's folder as of a checkpoint, in the shared storage.
+//!
+//! | Below `partition-N/` | Holds |
+//! |---|---|
+//! | `manifests/OFFSET-ID` | The files that make up the folder at this offset in Kafka. It is written last. |
+//! | `checkpoints/OFFSET-ID/` | Those of them that change: the state and the outbox. |
+//! | `segments/` | Those that never do, which every later manifest lists too. |
+//!
+//! No object is ever replaced by another content, so a deposed owner can do no harm here.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Component, Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use log::warn;
+use serde::{Deserialize, Serialize};
+use tokio::io::AsyncReadExt;
+use wattmesh_node::disk::{self, Cursor, snapshot};
+
+use super::storage::Storage;
+
+const VERSION: u8 = 1;
+/// The older one is there for a node that is fetching it, and in case the newer is damaged.
+const KEPT: usize = 2;
+const HISTORY: &str = "log";
+const SEALED: [&str; 2] = [HISTORY, "alerts"];
+
+#[derive(Clone)]
+pub struct Archive {
+    storage: Storage,
+    partition: u8,
+    pub folder: PathBuf,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Manifest {
+    /// Of the first record in Kafka that it does not cover.
+    pub offset: i64,
+    pub log_end: Cursor,
+    id: u64,
+    segments: BTreeSet<Segment>,
+    /// Each path, with its content's CRC-32. Segments have their own.
+    files: Vec<(String, u32)>,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+struct Segment {
+    path: String,
+    length: u64,
+}
+
+/// The folder at one moment. What may change is held open.
+pub struct Capture {
+    manifest: Manifest,
+    files: Vec<(String, fs::File, u64)>,
+}
+
+impl Manifest {
+    fn label(&self) -> String {
+        format!("{:020}-{:016x}", self.offset, self.id)
+    }
+}
+
+impl Archive {
+    pub fn new(storage: Storage, partition: u8, state_dir: &Path) -> Archive {
+        Archive { storage, partition, folder: state_dir.join(format!("partition-{partition}")) }
+    }
+
+    fn name(&self, rest: &str) -> String {
+        format!("partition-{}/{rest}", self.partition)
+    }
+
+    fn segment_name(&self, Segment { path, length }: &Segment) -> String {
+        self.name(&format!("segments/{path}-{length}"))
+    }
+
+    /// The files in a folder of the partition's that are not empty.
+    fn list(&self, folder: &str) -> Result<Vec<Segment>> {
+        let Ok(entries) = fs::read_dir(self.folder.join(folder)) else { return Ok(Vec::new()) };
+        let mut files = Vec::new();
+        for entry in entries {
+            let entry = entry?;
+            let path = format!("{folder}/{}", entry.file_name().display());
+            // A download may have ended or been given up meanwhile.
+            let length = entry.metadata().map_or(0, |found| found.len());
+            files.extend((length > 0 && !path.ends_with(".part")).then_some(Segment { path, length }));
+        }
+        Ok(files)
+    }
+
+    /// Call it with the logs sealed and a checkpoint just taken. `last` has the segments that may not be here yet.
+    pub fn capture(&self, offset: i64, log_end: Cursor, last: &Manifest) -> Result<Capture> {
+        let mut manifest =
+            Manifest { offset, log_end, id: fastrand::u64(..), files: Vec::new(), ..last.clone() };
+        for folder in SEALED {
+            manifest.segments.extend(self.list(folder)?);
+        }
+        let mut files = Vec::new();
+        for path in self.list("outbox")?.into_iter().map(|file| file.path).chain(["checkpoint".into()]) {
+            let file = fs::File::open(self.folder.join(&path))?;
+            let length = file.metadata()?.len();
+            files.push((path, file, length));
+        }
+        Ok(Capture { manifest, files })
+    }
+
+    pub async fn save(&self, Capture { mut manifest, files }: Capture, last: &Manifest) -> Result<Manifest> {
+        for segment in manifest.segments.difference(&last.segments) {
+            let file = tokio::fs::File::open(self.folder.join(&segment.path)).await?;
+            self.storage.put(&self.segment_name(segment), file).await?;
+        }
+        let label = manifest.label();
+        for (path, file, length) in files {
+            let content = tokio::fs::File::from_std(file).take(length);
+            let sum = self.storage.put(&self.name(&format!("checkpoints/{label}/{path}")), content).await?;
+            manifest.files.push((path, sum));
+        }
+        let name = self.name(&format!("manifests/{label}"));
+        self.storage.put(&name, &snapshot::encode(VERSION, &manifest)?[..]).await?;
+        self.prune().await.unwrap_or_else(|error| warn!("{error:#}"));
+        Ok(manifest)
+    }
+
+    async fn prune(&self) -> Result<()> {
+        let manifests = self.storage.list(&self.name("manifests")).await?;
+        let Some(oldest_kept) = manifests.iter().rev().nth(KEPT - 1) else { return Ok(()) };
+        let checkpoints = self.storage.list(&self.name("checkpoints")).await?;
+        let label = |name: &str| name.split('/').nth(2).map(String::from);
+        for name in manifests.iter().chain(&checkpoints).filter(|name| label(name) < label(oldest_kept)) {
+            self.storage.delete(name).await?;
+        }
+        Ok(())
+    }
+
+    /// Makes the folder that of the latest checkpoint, but for the history that it may lack.
+    pub async fn restore(&self) -> Result<Manifest> {
+        disk::create_folder(&self.folder)?;
+        let mut outcome = None;
+        for name in self.storage.list(&self.name("manifests")).await?.iter().rev() {
+            match self.restore_from(name).await {
+                Ok(manifest) => return Ok(manifest),
+                Err(error) => warn!("{:#}", outcome.insert(error)),
+            }
+        }
+        outcome.map_or_else(|| self.clear(&Manifest::default()).map(|()| Manifest::default()), Err)
+    }
+
+    async fn restore_from(&self, name: &str) -> Result<Manifest> {
+        let (copy, damaged) = (self.folder.join("manifest"), |name: &str| {
+            format!("{name} in the shared storage is damaged or missing")
+        });
+        self.storage.get(name, &copy).await?.with_context(|| damaged(name))?;
+        let manifest: Manifest = snapshot::load(&copy, VERSION)?.with_context(|| damaged(name))?;
+        self.clear(&manifest)?;
+        for (path, sum) in &manifest.files {
+            let name = self.name(&format!("checkpoints/{}/{path}", manifest.label()));
+            ensure!(self.storage.get(&name, &self.make_way(path)?).await? == Some(*sum), damaged(&name));
+        }
+        self.fetch_segments(&manifest, |path| !path.starts_with(HISTORY)).await?;
+        Ok(manifest)
+    }
+
+    pub async fn fetch_history(&self, manifest: &Manifest) -> Result<()> {
+        self.fetch_segments(manifest, |path| path.starts_with(HISTORY)).await
+    }
+
+    async fn fetch_segments(&self, manifest: &Manifest, is_wanted: fn(&str) -> bool) -> Result<()> {
+        for segment in manifest.segments.iter().filter(|segment| is_wanted(&segment.path)) {
+            let (name, path) = (self.segment_name(segment), self.make_way(&segment.path)?);
+            if !path.exists() && self.storage.get(&name, &path).await?.is_none() {
+                warn!("{name} is missing from the shared storage; what it held counts as damaged");
+            }
+        }
+        Ok(())
+    }
+
+    fn make_way(&self, path: &str) -> Result<PathBuf> {
+        let is_inside = Path::new(path).components().all(|part| matches!(part, Component::Normal(_)));
+        ensure!(is_inside, "a manifest names a file outside its partition");
+        let path = self.folder.join(path);
+        disk::create_folder(path.parent().unwrap_or(&self.folder)).map(|()| path)
+    }
+
+    /// Leaves only the manifest's segments, which spares a node that has had the partition their download.
+    fn clear(&self, manifest: &Manifest) -> Result<()> {
+        let root = self.folder.read_dir()?.map(|entry| Ok((entry?, "")));
+        let sealed = SEALED.iter().filter_map(|name| Some((self.folder.join(name).read_dir().ok()?, *name)));
+        for found in root
+            .chain(sealed.flat_map(|(entries, name)| entries.map(move |entry| anyhow::Ok((entry?, name)))))
+        {
+            let (entry, folder) = found?;
+            let (name, metadata) = (entry.file_name().display().to_string(), entry.metadata()?);
+            let segment = Segment { path: format!("{folder}/{name}"), length: metadata.len() };
+            let removed = match metadata.is_dir() {
+                _ if SEALED.contains(&&*name) || manifest.segments.contains(&segment) => Ok(()),
+                true => fs::remove_dir_all(entry.path()),
+                false => fs::remove_file(entry.path()),
+            };
+            removed.with_context(|| format!("cannot remove {}", entry.path().display()))?;
+        }
+        Ok(())
+    }
+}

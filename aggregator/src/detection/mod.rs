@@ -1,0 +1,184 @@
+//! What one partition makes of its own readings. The same records always give the same state and words.
+
+mod adopted;
+mod clashes;
+pub mod names;
+pub mod replays;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use wattmesh_monitor::{Change, Monitor, Testimony};
+use wattmesh_protocol::delivery::{Admission, Ledger, Parcel};
+use wattmesh_protocol::{Alert, AlertId, Catalog, Columns, Findings, Millis, Run, Scope, Series};
+
+use self::adopted::Adopted;
+use self::clashes::Clashes;
+use self::names::Names;
+use self::replays::{Origin, Replays};
+use crate::partition::record::Record;
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Detection {
+    pub agents: BTreeMap<Arc<str>, Agent>,
+    pub monitor: Monitor,
+    pub replays: Replays,
+    clashes: Clashes,
+    /// Empty at a checkpoint.
+    #[serde(skip)]
+    delivery: Delivery,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Agent {
+    ledger: Ledger,
+    adopted: Adopted,
+    pub readings: u64,
+    pub last_batch: Millis,
+}
+
+/// The batches since the last conclusion.
+#[derive(Debug, Default)]
+struct Delivery {
+    agent: Option<Arc<str>>,
+    columns: Columns,
+    findings: Findings,
+    clashes: Vec<Alert>,
+}
+
+/// What a partition has to tell the home partition of one delivery or one change.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Word {
+    /// `None` for a change.
+    pub sender: Option<Arc<str>>,
+    pub testimony: Testimony,
+    /// They are dated by the wall clock, so they pass the correlator by.
+    pub clashes: Vec<Alert>,
+}
+
+impl Detection {
+    pub fn admit(&self, agent: &str, parcel: &Parcel) -> Admission {
+        self.agents.get(agent).map_or(&Ledger::default(), |agent| &agent.ledger).admit(parcel)
+    }
+
+    /// Whose batches wait for [`conclude`](Self::conclude).
+    pub fn delivering(&self) -> Option<&Arc<str>> {
+        self.delivery.agent.as_ref()
+    }
+
+    /// Takes the log's next batch, unpacked. Detection waits for the end of its delivery.
+    pub fn take(&mut self, record: &Record, series: Vec<Series>, columns: &Columns, names: &Names) {
+        let (Detection { agents, monitor, replays, clashes, delivery }, batch) = (self, &record.batch);
+        let monitor = replays.monitor(&record.agent, monitor);
+        delivery.agent = Some(record.agent.clone());
+        let agent = agents.entry(record.agent.clone()).or_default();
+        agent.ledger.record(batch.key, batch.id);
+        agent.readings += u64::from(batch.readings);
+        agent.last_batch = record.received;
+        if Origin::of(&record.agent) == Origin::Backfill {
+            return gather_history(
+                series,
+                columns,
+                record.received,
+                &mut monitor.catalog,
+                &mut delivery.columns,
+            );
+        }
+
+        for (mut series, run) in series.into_iter().zip(columns.runs()) {
+            let (reported, is_thinned) = (series.meter.clone(), series.thinned);
+            record.rename(&mut series.meter);
+            let owner = names.owner(&reported).unwrap_or(&record.agent);
+            delivery.clashes.extend(clashes.note(
+                &reported,
+                &series.meter,
+                &record.agent,
+                owner,
+                record.received,
+            ));
+            // Past the catalog's limit, readings are still stored.
+            if let Ok(id) = monitor.catalog.intern(series) {
+                monitor.catalog[id].thinned = is_thinned;
+                delivery.columns.push(Run { series: id, ..run });
+            }
+        }
+        let Findings { alerts, outliers } = &mut delivery.findings;
+        for alert in &batch.findings.alerts {
+            agent.adopted.take((batch.key, alert.id), renamed(alert.clone(), record), alerts);
+        }
+        if let Some(firing) = batch.roll_call.clone() {
+            agent.adopted.call_the_roll(batch.key, firing, alerts);
+        }
+        for outlier in &batch.findings.outliers {
+            record.rename(&mut outliers.push_mut(outlier.clone()).meter);
+        }
+    }
+
+    pub fn conclude(&mut self) -> Option<Word> {
+        let Delivery { agent, columns, findings, clashes } = &mut self.delivery;
+        let (agent, Findings { alerts, outliers }) = (agent.take()?, std::mem::take(findings));
+        let monitor = self.replays.monitor(&agent, &mut self.monitor);
+        match Origin::of(&agent) {
+            Origin::Backfill => monitor.train(columns),
+            _ => monitor.inspect(&agent, columns, alerts),
+        }
+        columns.clear();
+        let mut testimony = monitor.testify();
+        testimony.findings.outliers.splice(..0, outliers);
+        Some(Word { sender: Some(agent), testimony, clashes: std::mem::take(clashes) })
+    }
+
+    pub fn change(&mut self, change: Change) -> Word {
+        Word { testimony: self.monitor.apply(change, Monitor::testify), ..Word::default() }
+    }
+
+    pub fn end_replay(&mut self, replay: &str) {
+        self.replays.end(replay);
+        self.agents.get_mut(replay).into_iter().for_each(|agent| agent.adopted = Adopted::default());
+    }
+
+    pub fn retire(&mut self, agent: &Arc<str>, is_gone: impl Fn(&str) -> bool) -> Word {
+        let mut resolved = Vec::new();
+        if let Some(agent) = self.agents.get_mut(agent) {
+            agent.adopted.retire(&is_gone, &mut resolved);
+        }
+        self.monitor.inspect(agent, &mut Columns::default(), resolved);
+        match self.monitor.retire(agent, is_gone) {
+            Some(change) => self.change(change),
+            None => Word { testimony: self.monitor.testify(), ..Word::default() },
+        }
+    }
+}
+
+/// A known series stays as its agent describes it, and a date in the future would make all its readings late.
+fn gather_history(
+    series: Vec<Series>,
+    columns: &Columns,
+    now: Millis,
+    catalog: &mut Catalog,
+    out: &mut Columns,
+) {
+    for (series, run) in series.into_iter().zip(columns.runs()) {
+        if let Some(id) = catalog.find(&series).or_else(|| catalog.intern(series).ok()) {
+            run.readings().filter(|reading| reading.time <= now).for_each(|reading| out.add(reading));
+            out.end_run(id);
+        }
+    }
+}
+
+/// An alert about a renamed meter needs an id of its own: the other meter may have the same problem.
+fn renamed(mut alert: Alert, record: &Record) -> Alert {
+    match &mut alert.scope {
+        Scope::Many { meters, .. } => meters.iter_mut().for_each(|meter| record.rename(meter)),
+        Scope::Meter(meter) => {
+            let reported = meter.clone();
+            record.rename(meter);
+            if *meter != reported {
+                alert.id = AlertId::of(&[meter, &alert.id.to_string()], alert.start);
+                alert.message = alert.message.replacen(&*reported, meter, 1);
+            }
+        }
+    }
+    alert
+}

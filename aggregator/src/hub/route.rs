@@ -1,0 +1,84 @@
+//! Shares one sender's frames out among the partitions.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use anyhow::Result;
+use wattmesh_node::clock;
+use wattmesh_protocol::Millis;
+use wattmesh_protocol::delivery::{Parcel, Receipt};
+use wattmesh_protocol::frame::Standing;
+
+use super::Hub;
+use crate::detection::replays::Origin;
+use crate::home::assembly::{Cover, FrameId};
+use crate::layout::{HOME, PartitionSet};
+use crate::partition::command::Delivery;
+
+/// It lasts for one session.
+pub struct Route {
+    hub: Arc<Hub>,
+    agent: Arc<str>,
+    gateway: Arc<str>,
+    session: u64,
+    frames: u64,
+    /// The partitions that wait for the agent's series, as home last said.
+    reach: Arc<Mutex<PartitionSet>>,
+}
+
+impl Route {
+    pub fn new(hub: Arc<Hub>, agent: Arc<str>, gateway: Arc<str>) -> Route {
+        Route { hub, agent, gateway, session: fastrand::u64(..), frames: 0, reach: Arc::default() }
+    }
+
+    /// Sends a frame after those before it. What it returns gives the receipts, once all shares are durable.
+    pub async fn send(
+        &mut self,
+        standing: Standing,
+        attended: Millis,
+        parcels: Vec<Parcel>,
+    ) -> Result<impl Future<Output = Result<Vec<Receipt>>> + use<>> {
+        let (layout, origin, received) = (self.hub.layout, Origin::of(&self.agent), clock::wall());
+        // A recording says nothing of today's weather.
+        let temperatures =
+            if origin == Origin::Agent { self.hub.climate.read(&self.agent, &parcels) } else { Vec::new() };
+        let first = parcels.first().map(|Parcel { batch, .. }| FrameId::Batch(batch.key, batch.id));
+        let id = first.unwrap_or(FrameId::Pulse(self.session, self.frames));
+        self.frames += 1;
+        let mut shares: BTreeMap<u8, Vec<Parcel>> = BTreeMap::new();
+        parcels
+            .into_iter()
+            .for_each(|parcel| shares.entry(layout.of_key(parcel.batch.key)).or_default().push(parcel));
+
+        // Time that was attended counts for series that the frame has nothing of, too.
+        let waiting = if attended > 0 {
+            *self.reach.lock().unwrap_or_else(PoisonError::into_inner)
+        } else {
+            PartitionSet::default()
+        };
+        let awaited = waiting.with(shares.keys().copied().collect());
+        let has_parts = !layout.is_single() && awaited != PartitionSet::default();
+        let cover = has_parts.then_some(Cover { id, session: self.session, awaited });
+        let is_for_all = origin == Origin::Replay || !temperatures.is_empty();
+        let mut answers = Vec::new();
+        for partition in layout.all().filter(|&one| is_for_all || one == HOME || awaited.has(one)) {
+            let (agent, gateway, temperatures) =
+                (self.agent.clone(), self.gateway.clone(), temperatures.clone());
+            let parcels = shares.remove(&partition).unwrap_or_default();
+            let delivery =
+                Delivery { agent, gateway, standing, attended, received, cover, temperatures, parcels };
+            answers.push(self.hub.couriers[usize::from(partition)].post(delivery).await?);
+        }
+        let reach = self.reach.clone();
+        Ok(async move {
+            let mut receipts = Vec::new();
+            for answer in answers {
+                let mut answer = answer.await?;
+                receipts.append(&mut answer.receipts);
+                let mut reach = reach.lock().unwrap_or_else(PoisonError::into_inner);
+                *reach = reach.with(answer.reach);
+            }
+            Ok(receipts)
+        })
+    }
+}

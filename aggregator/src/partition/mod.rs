@@ -1,0 +1,168 @@
+//! One partition: a log of commands, the store that follows from it, and an index over that.
+
+pub mod command;
+pub mod control;
+mod damage;
+pub mod index;
+pub mod journal;
+pub mod log;
+pub mod record;
+mod state;
+pub mod store;
+pub mod writer;
+
+use std::collections::VecDeque;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use actix::{Actor, Addr, Arbiter, ArbiterHandle};
+use anyhow::{Context, Result, ensure};
+use tokio::sync::watch;
+use tokio::task::JoinHandle;
+use wattmesh_analytics::Plan;
+use wattmesh_node::daemon::Stop;
+use wattmesh_node::disk::Cursor;
+use wattmesh_node::metrics::Metrics;
+use wattmesh_node::mqtt::Broker;
+use wattmesh_node::outbox::{Outbox, Pickup};
+
+use self::control::Control;
+use self::index::{Index, Indexer, Refresh};
+use self::log::Log;
+use self::store::{Logs, Store};
+use self::writer::{Request, Writer};
+use crate::climate::Climate;
+use crate::home::assembly::Part;
+use crate::home::lookout::Liveness;
+use crate::layout::{HOME, Layout};
+
+/// How long a reader waits for the older part of the log to be fetched.
+const HISTORY_WITHIN: Duration = Duration::from_secs(5);
+
+/// Some four million alerts.
+const OUTBOX_BYTES: u64 = 1 << 30;
+
+/// What the node gives to each of its partitions.
+#[derive(Clone)]
+pub struct Setup {
+    pub layout: Layout,
+    pub plan: Plan,
+    pub liveness: Liveness,
+    pub climate: Climate,
+    /// Where home's alerts go.
+    pub publisher: Option<Broker>,
+    pub metrics: Metrics,
+}
+
+/// A partition that has caught up with its log, and does nothing yet.
+pub struct Opened {
+    pub writer: Writer,
+    outlet: Option<(Broker, Pickup)>,
+}
+
+/// A handle on a partition that this node has.
+pub struct Partition {
+    pub number: u8,
+    pub writer: Addr<Writer>,
+    pub logs: Logs,
+    /// What home has yet to hear.
+    pub unheard: watch::Sender<VecDeque<Part>>,
+    /// The log is on this disk from here on, and all of it once there is an indexer.
+    restored_from: Cursor,
+    indexer: watch::Sender<Option<Addr<Indexer>>>,
+    threads: [ArbiterHandle; 2],
+    publishing: Option<JoinHandle<()>>,
+}
+
+impl Opened {
+    pub fn start(self, restored_from: Cursor) -> Arc<Partition> {
+        let (Opened { writer, outlet }, threads) = (self, [Arbiter::new().handle(), Arbiter::new().handle()]);
+        Arc::new(Partition {
+            number: writer.store.number,
+            logs: writer.store.logs(),
+            unheard: writer.store.unheard.clone(),
+            writer: Writer::start_in_arbiter(&threads[0], |_| writer),
+            restored_from,
+            indexer: watch::Sender::new(None),
+            threads,
+            publishing: outlet.map(|(broker, pickup)| broker.serve(pickup)),
+        })
+    }
+}
+
+impl Partition {
+    /// It blocks while it replays the log's tail.
+    pub fn open(
+        number: u8,
+        folder: &Path,
+        log: Box<dyn Log>,
+        control: Control,
+        setup: &Setup,
+    ) -> Result<Opened> {
+        let broker = setup.publisher.clone().filter(|_| number == HOME);
+        let outbox =
+            broker.is_some().then(|| Outbox::open(&folder.join("outbox"), OUTBOX_BYTES, &setup.metrics));
+        let (outbox, pickup) = outbox.transpose()?.unzip();
+        let store = Store::open(folder, (number, setup.layout), control, outbox, &setup.metrics)?;
+        Ok(Opened { writer: Writer::new(store, log, setup.clone())?, outlet: broker.zip(pickup) })
+    }
+
+    /// Call it once the whole log is on this disk.
+    pub fn start_index(&self, folder: &Path) -> Result<()> {
+        let indexer = Indexer::open(&folder.join("index"), self.logs.clone())?;
+        self.indexer.send_replace(Some(Indexer::start_in_arbiter(&self.threads[1], |_| indexer)));
+        Ok(())
+    }
+
+    pub async fn ask<T: Send + 'static>(
+        &self,
+        act: impl FnOnce(&mut Writer) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.writer.send(Request(act)).await.ok().context("its owner is letting go of it")?
+    }
+
+    /// Fails unless the node has all that the partition's log does.
+    pub async fn catch_up(&self) -> Result<()> {
+        self.ask(|writer| writer.propose(Vec::new()).map(drop)).await
+    }
+
+    pub async fn indexer(&self) -> Result<Addr<Indexer>> {
+        let mut indexer = self.indexer.subscribe();
+        let ready = tokio::time::timeout(HISTORY_WITHIN, indexer.wait_for(Option::is_some)).await;
+        ready
+            .ok()
+            .and_then(|indexer| indexer.ok()?.clone())
+            .context("its new owner is still fetching its history")
+    }
+
+    pub async fn index(&self) -> Result<Index> {
+        self.indexer().await?.send(Refresh).await?
+    }
+
+    /// Runs a reader of the logs from `from` on, on a thread that may block.
+    pub async fn read<T: Send + 'static>(
+        &self,
+        from: Cursor,
+        read: impl FnOnce(Logs) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        if from < self.restored_from {
+            self.indexer().await?;
+        }
+        let logs = self.logs.clone();
+        let outcome = tokio::task::spawn_blocking(|| read(logs)).await?;
+        // Its files may have gone since, and a reader steps over what is missing.
+        ensure!(self.writer.connected(), "its owner has let go of it");
+        outcome
+    }
+
+    pub async fn stop(&self) -> Result<()> {
+        self.publishing.iter().for_each(JoinHandle::abort);
+        self.writer.send(Stop).await??;
+        if let Some(indexer) = self.indexer.send_replace(None) {
+            indexer.send(Stop).await??;
+        }
+        self.threads.iter().for_each(|thread| _ = thread.stop());
+        Ok(())
+    }
+}

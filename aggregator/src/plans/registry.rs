@@ -1,0 +1,200 @@
+//! The book as this node knows it, and the feeds that run here. Its methods may block.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+
+use anyhow::{Context, Result, ensure};
+use log::warn;
+use tokio::sync::watch;
+use wattmesh_node::daemon::fail;
+use wattmesh_node::disk;
+
+use super::book::{Book, Entry, FeedId};
+use super::feed::{Feed, Orders, Progress};
+use super::source::Source;
+use super::types::{DestinationStatus, PlanStatus};
+use super::{Spec, Surroundings, follower};
+use crate::hub::Hub;
+use crate::layout::Layout;
+use crate::partition::store::{Bulletin, Ends};
+
+struct Handle {
+    orders: watch::Sender<Orders>,
+    progress: watch::Receiver<Progress>,
+    thread: JoinHandle<()>,
+}
+
+#[derive(PartialEq)]
+enum Phase {
+    /// It has yet to hear from home.
+    New,
+    Open,
+    Closed,
+}
+
+pub struct Registry {
+    pub book: Book,
+    /// Those that are removed stay until they have finished.
+    feeds: BTreeMap<FeedId, Handle>,
+    around: Arc<Surroundings>,
+    phase: Phase,
+}
+
+impl Registry {
+    pub(super) fn new(around: Arc<Surroundings>) -> Registry {
+        Registry { book: Book::default(), feeds: BTreeMap::new(), around, phase: Phase::New }
+    }
+
+    /// Feeds learn of the changes first, and only then that the logs have grown past them.
+    pub(super) fn hear(&mut self, Bulletin { ends, plan_changes }: Bulletin, hub: &Arc<Hub>) -> Result<()> {
+        for change in plan_changes.iter() {
+            if change.number >= self.book.next_number() {
+                let applied = self.book.apply(change.clone());
+                applied.with_context(|| format!("cannot apply change {} to the plans", change.number))?;
+                self.give_orders(change.place);
+            }
+        }
+        if self.phase == Phase::New {
+            self.phase = Phase::Open;
+            self.clear_old_checkpoints()?;
+        }
+        self.around.ends.send_modify(|known| *known = known.latest(ends));
+        self.feeds.retain(|_, feed| !feed.thread.is_finished());
+        self.open_feeds(hub)?;
+        self.feeds.values().for_each(|feed| feed.thread.thread().unpark());
+        Ok(())
+    }
+
+    fn orders(&self) -> impl Iterator<Item = (FeedId, Orders)> {
+        self.book.plans.iter().flat_map(|(name, plan)| {
+            let orders =
+                move |index| Orders { name: name.clone(), plan: plan.clone(), index, removed_at: None };
+            plan.feeds.iter().enumerate().map(move |(index, id)| (*id, orders(index)))
+        })
+    }
+
+    fn give_orders(&self, place: Ends) {
+        let mut wanted: BTreeMap<_, _> = self.orders().collect();
+        for (id, feed) in &self.feeds {
+            feed.orders.send_modify(|orders| match wanted.remove(id) {
+                Some(new) => *orders = new,
+                None => _ = orders.removed_at.get_or_insert(place),
+            });
+        }
+    }
+
+    fn open_feeds(&mut self, hub: &Arc<Hub>) -> Result<()> {
+        let is_wanted = |(id, orders): &(FeedId, Orders)| {
+            self.phase == Phase::Open && !self.feeds.contains_key(id) && runs_at(&orders.plan, hub)
+        };
+        // All are opened before any runs: one may have a file to cut back that another is to take over.
+        let mut opened = Vec::new();
+        for (id, orders) in self.orders().filter(is_wanted) {
+            let fetched = hub.peers.as_ref().map(|peers| peers.fetch(&self.around.checkpoint_file(id)));
+            if let Some(Err(error)) = fetched {
+                warn!("plan {} waits for its checkpoint: {error:#}", orders.name);
+                break;
+            }
+            opened.push((
+                id,
+                Feed::open(id, orders.clone(), self.around.clone(), Source::new(hub.clone()))?,
+                orders,
+            ));
+        }
+        for (id, feed, orders) in opened {
+            let ((orders, inbox), progress) = (watch::channel(orders), feed.progress.subscribe());
+            let run = move || feed.run(inbox).unwrap_or_else(|error| fail(error));
+            let thread = thread::Builder::new().name("feed".into()).spawn(run)?;
+            self.feeds.insert(id, Handle { orders, progress, thread });
+        }
+        Ok(())
+    }
+
+    /// Ends the feeds that go with partitions which the node no longer has.
+    pub(super) fn release(&mut self, hub: &Arc<Hub>) -> Result<()> {
+        let is_closed = self.phase == Phase::Closed;
+        let gone =
+            self.feeds.extract_if(.., |_, feed| is_closed || !runs_at(&feed.orders.borrow().plan, hub));
+        let threads: Vec<_> = gone.map(|(_, feed)| feed.thread).collect();
+        threads.iter().for_each(|thread| thread.thread().unpark());
+        threads.into_iter().for_each(|thread| _ = thread.join());
+        Ok(())
+    }
+
+    pub(super) fn close(&mut self, hub: &Arc<Hub>) -> Result<()> {
+        self.phase = Phase::Closed;
+        self.release(hub)
+    }
+
+    pub(super) fn has_feeds(&self) -> bool {
+        !self.feeds.is_empty()
+    }
+
+    fn clear_old_checkpoints(&self) -> Result<()> {
+        disk::create_folder(&self.around.checkpoints)?;
+        let in_use: Vec<_> = self.orders().map(|(id, _)| self.around.checkpoint_file(id)).collect();
+        for entry in fs::read_dir(&self.around.checkpoints)? {
+            let path = entry?.path();
+            if !in_use.contains(&path) {
+                fs::remove_file(&path).with_context(|| format!("cannot remove {}", path.display()))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Two feeds cannot each write one file exactly once.
+    pub fn check_files(&self, name: &str, spec: &Spec) -> Result<()> {
+        spec.check_each(|_, kind| {
+            for (other, plan) in self.book.plans.iter().filter(|(other, _)| *other != name) {
+                let mut theirs = plan.latest().spec.destinations.iter();
+                ensure!(
+                    !theirs.any(|one| one.kind.shares_a_file_with(kind)),
+                    "plan {other} has the same `path`"
+                );
+            }
+            Ok(())
+        })
+    }
+
+    /// Of the plans that go with the partition.
+    pub fn statuses(&self, layout: Layout, partition: u8) -> Result<Vec<PlanStatus>> {
+        let plans = self.book.plans.iter().filter(|(_, plan)| plan.partition(layout) == partition);
+        plans
+            .map(|(name, plan)| {
+                self.status(name, plan).with_context(|| format!("plan {name} has yet to start"))
+            })
+            .collect()
+    }
+
+    fn status(&self, name: &str, plan: &Entry) -> Option<PlanStatus> {
+        let (spec, ends) = (&plan.latest().spec, *self.around.ends.borrow());
+        let (mut destinations, mut counts) = (Vec::new(), Vec::new());
+        for (index, id) in plan.feeds.iter().enumerate() {
+            let (feed, kind) = (self.feeds.get(id)?, &spec.destinations[index].kind);
+            let Progress { revision, read, waiting, stages, tally, is_failing } =
+                feed.progress.borrow().clone();
+            let orders = feed.orders.borrow();
+            let terms = orders.course().terms(revision);
+            counts.push(((!terms.relays_alerts(), revision, read), stages));
+            destinations.push(DestinationStatus {
+                name: spec.label(index),
+                kind: kind.name().into(),
+                target: kind.target(),
+                backlog: follower::side(ends, terms).items.saturating_sub(read) + waiting,
+                delivered: tally.delivered,
+                dropped: tally.dropped,
+                failing: is_failing,
+                last_error: tally.last_error,
+            });
+        }
+        let (_, stages) = counts.into_iter().max_by_key(|(reach, _)| *reach)?;
+        let (running, revision) = (plan.stopped_at.is_none(), plan.latest().number);
+        Some(PlanStatus { name: name.into(), running, revision, stages, destinations })
+    }
+}
+
+fn runs_at(plan: &Entry, hub: &Hub) -> bool {
+    hub.local(plan.partition(hub.layout)).is_some()
+}

@@ -1,0 +1,134 @@
+//! A [`Mesh`] whose aggregators are the nodes of a cluster, set up with `wattmesh enrol`.
+
+use std::fs;
+
+use serde_json::Value;
+
+use crate::{Kafka, Mesh, Node, Ports, Process, Signal, until};
+
+/// The default.
+const PARTITIONS: i32 = 8;
+
+pub struct Cluster {
+    /// Its own aggregator stays off. Its commands go to the node that was last [`ask`](Self::ask)ed.
+    pub mesh: Mesh,
+    pub nodes: Vec<Node>,
+    pub kafka: Kafka,
+    /// That of the cluster, as in the topic `wattmesh.NAME.log`.
+    pub name: String,
+    ports: Vec<Ports>,
+}
+
+impl Cluster {
+    /// Nodes named `node-0` and so on, with a shared folder. Nothing runs yet.
+    pub fn init(mesh: Mesh, kafka: Kafka, nodes: usize) -> Cluster {
+        let (name, ports) = (kafka.unique("mesh"), (0..nodes).map(|_| Ports::claim()).collect());
+        let mut cluster = Cluster { mesh, nodes: Vec::new(), kafka, name, ports };
+        if cluster.kafka.is_mock() {
+            for topic in ["log", "control"] {
+                cluster.kafka.create_topic(&format!("wattmesh.{}.{topic}", cluster.name), PARTITIONS + 1);
+            }
+        }
+        fs::create_dir(cluster.mesh.path("storage")).unwrap();
+        cluster.nodes = (0..nodes).map(|number| cluster.enrol(number)).collect();
+        let addresses: Vec<_> = cluster.nodes.iter().map(Node::address).collect();
+        cluster.mesh.gateway.configure(&format!("aggregators = {addresses:?}"));
+        cluster.ask(0);
+        cluster
+    }
+
+    fn enrol(&self, number: usize) -> Node {
+        let (name, ports) = (format!("node-{number}"), &self.ports[number]);
+        self.mesh.run(&["enrol", &name, "--role", "aggregator", "--upstream", self.kafka.address()]);
+        let node = Node::new("aggregator", &self.mesh.path(&name));
+        let [listen, api, metrics, fabric] = [1, 2, 5, 6].map(|offset| ports.address(offset));
+        // A real broker's least is 6 s.
+        let takeover = if self.kafka.is_mock() { "3s" } else { "6s" };
+        node.configure(&format!(
+            "listen = '{listen}'\napi.listen = '{api}'\nmetrics = '{metrics}'\nplans.output_dir = '../output'
+            [cluster]\nname = '{}'\nlisten = '{fabric}'\nadvertise = '{fabric}'\nstorage_dir = '../storage'
+            takeover_after = '{takeover}'",
+            self.name
+        ));
+        if let Some(mqtt) = self.mesh.aggregator.settings().get("mqtt") {
+            node.configure(&format!("mqtt = {mqtt}"));
+        }
+        node
+    }
+
+    pub fn configure_nodes(&self, toml: &str) {
+        self.nodes.iter().for_each(|node| node.configure(toml));
+    }
+
+    /// The port that the node's fabric listens on.
+    pub fn fabric_port(&self, node: usize) -> u16 {
+        self.ports[node].first + 6
+    }
+
+    /// Points the mesh's commands at a node.
+    pub fn ask(&self, node: usize) {
+        let path = self.mesh.path("cli.toml");
+        let mut settings: toml::Table = fs::read_to_string(&path).unwrap().parse().unwrap();
+        settings.insert("api".into(), self.ports[node].address(2).into());
+        fs::write(path, settings.to_string()).unwrap();
+    }
+
+    /// Starts these nodes, waits until they share all partitions, and starts the gateway and the agent.
+    pub fn start(&mut self, nodes: &[usize]) {
+        nodes.iter().for_each(|&node| self.nodes[node].start());
+        self.settle(nodes);
+        self.mesh.gateway.start();
+        self.mesh.agent.start();
+    }
+
+    /// The status, whether or not it is complete.
+    pub fn status(&self) -> Value {
+        let mut command = Process::spawn(&mut self.mesh.cli(&["status", "--format", "json"]));
+        command.wait();
+        let status = command.output().parse().unwrap_or_else(|_| panic!("{}", command.log()));
+        command.forget_log();
+        status
+    }
+
+    /// By partition: the node that answers for it.
+    pub fn owners(&self) -> Vec<Option<usize>> {
+        let owner = |partition: &Value| {
+            let name = partition["node"].as_str().filter(|_| partition["unavailable"].is_null())?;
+            name.strip_prefix("node-")?.parse().ok()
+        };
+        self.status()["cluster"]["partitions"].as_array().unwrap().iter().map(owner).collect()
+    }
+
+    /// Waits until these nodes share all partitions evenly, as each of them sees it. The last stays asked.
+    #[track_caller]
+    pub fn settle(&self, nodes: &[usize]) {
+        until(&format!("nodes {nodes:?} to share the partitions"), || {
+            nodes.iter().all(|&asked| {
+                self.ask(asked);
+                let owners = self.owners();
+                let shares =
+                    nodes.iter().map(|&node| owners.iter().filter(|one| **one == Some(node)).count());
+                shares.clone().sum::<usize>() == owners.len()
+                    && shares.min() == Some(owners.len() / nodes.len())
+            })
+        });
+    }
+
+    /// The node that has the home partition.
+    pub fn home(&self) -> usize {
+        self.owners()[0].expect("home is unavailable")
+    }
+
+    pub fn signal(&mut self, node: usize, signal: Signal) {
+        self.nodes[node].process().signal(signal);
+    }
+
+    /// Waits until so many readings are stored, through any faults.
+    #[track_caller]
+    pub fn until_stored(&self, readings: usize) {
+        until(&format!("{readings} stored readings"), || {
+            let status = self.status();
+            status["complete"] == true && status["readings"].as_u64().unwrap() >= readings as u64
+        });
+    }
+}
