@@ -96,6 +96,7 @@ impl Daemon for Aggregator {
     fn check(config: &Config) -> Result<()> {
         config.identity.load(Role::Aggregator)?;
         config.api.check()?;
+        partition::check_state_dir(&config.state_dir, config.cluster.is_some())?;
         #[cfg(feature = "kafka")]
         config.cluster.as_ref().map_or(Ok(()), cluster::Settings::check)?;
         ensure!(

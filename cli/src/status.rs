@@ -26,7 +26,10 @@ impl Status {
             Format::Json => writeln!(out, "{}", serde_json::to_string(&status)?)?,
             Format::Table => print(&status, &mut out)?,
         }
-        ensure!(status.complete, "a partition is unavailable, so these counts are too low");
+        let partitions = status.cluster.iter().flat_map(|cluster| &cluster.partitions);
+        let missing: Vec<_> =
+            partitions.filter(|one| one.unavailable.is_some()).map(|one| one.number.to_string()).collect();
+        ensure!(status.complete, "these counts are too low; unavailable partitions: {}", missing.join(", "));
         Ok(())
     }
 }

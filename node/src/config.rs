@@ -1,8 +1,9 @@
 //! Loads TOML so that every mistake is reported at its line.
 //!
 //! Two conventions are applied to the parsed tree first. A relative path in a key named `path`,
-//! `*_file` or `*_dir` starts at the file's own folder. And a table in a list, such as `[[stage]]`,
-//! has its keys moved under its `kind`: serde would lose their lines if it had to look for the tag.
+//! `*_file` or `*_dir`, or in `[cluster.kafka.property_files]`, starts at the file's own folder. And a
+//! table in a list, such as `[[stage]]`, has its keys moved under its `kind`: serde would lose their
+//! lines if it had to look for the tag.
 
 use std::ops::Range;
 use std::path::Path;
@@ -31,6 +32,10 @@ pub fn load<T: DeserializeOwned>(path: &Path) -> Result<T> {
 pub fn parse<T: DeserializeOwned>(text: &str, folder: &Path) -> Result<T> {
     let mut root = DeTable::parse(text).map_err(|error| anyhow!(explain(error, text)))?;
     anchor_paths(root.get_mut(), folder);
+    let property_files = ["cluster", "kafka", "property_files"];
+    let files =
+        property_files.into_iter().try_fold(root.get_mut(), |table, key| tables(table.get_mut(key)?).pop());
+    files.into_iter().flat_map(|files| files.iter_mut()).for_each(|(_, path)| anchor(path, folder));
     let mut places = Vec::new();
     for (key, value) in root.get_mut().iter_mut() {
         dates_to_text(value);
@@ -106,11 +111,15 @@ fn tables<'a, 'i>(value: &'a mut Spanned<DeValue<'i>>) -> Vec<&'a mut DeTable<'i
 fn anchor_paths(table: &mut DeTable<'_>, folder: &Path) {
     for (key, value) in table.iter_mut() {
         let key = key.get_ref();
-        if let DeValue::String(path) = value.get_mut()
-            && (key == "path" || key.ends_with("_file") || key.ends_with("_dir"))
-        {
-            *path = folder.join(&**path).to_string_lossy().into_owned().into();
+        if key == "path" || key.ends_with("_file") || key.ends_with("_dir") {
+            anchor(value, folder);
         }
+    }
+}
+
+fn anchor(value: &mut Spanned<DeValue<'_>>, folder: &Path) {
+    if let DeValue::String(path) = value.get_mut() {
+        *path = folder.join(&**path).to_string_lossy().into_owned().into();
     }
 }
 

@@ -35,7 +35,7 @@ use self::writer::{Request, Writer};
 use crate::climate::Climate;
 use crate::home::assembly::Part;
 use crate::home::lookout::Liveness;
-use crate::layout::{HOME, Layout};
+use crate::layout::{HOME, Layout, PartitionSet};
 
 /// How long a reader waits for the older part of the log to be fetched.
 const HISTORY_WITHIN: Duration = Duration::from_secs(5);
@@ -53,6 +53,22 @@ pub struct Setup {
     /// Where home's alerts go.
     pub publisher: Option<Broker>,
     pub metrics: Metrics,
+}
+
+/// A single node and a cluster's keep their readings in different places, and neither would see the other's.
+pub fn check_state_dir(folder: &Path, is_in_cluster: bool) -> Result<()> {
+    let has = |name: &str| folder.join(name).exists();
+    let is_of_cluster = (HOME..=PartitionSet::LAST).any(|number| has(&format!("partition-{number}")));
+    let (folder, advice) = (folder.display(), "give it another `state_dir`");
+    ensure!(
+        !(is_in_cluster && has("log")),
+        "{folder} is a single node's, whose readings a cluster cannot take over; {advice}"
+    );
+    ensure!(
+        is_in_cluster || !is_of_cluster,
+        "{folder} is that of a cluster's node; put [cluster] back, or {advice}"
+    );
+    Ok(())
 }
 
 /// A partition that has caught up with its log, and does nothing yet.
