@@ -1,15 +1,13 @@
 //! Takes the batches of replays and back-fills to the partitions, as a session does an agent's.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use axum::Json;
 use axum::body::Bytes;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use futures_util::future::try_join_all;
-use tokio::time::timeout;
 use wattmesh_node::identity::check_name;
 use wattmesh_protocol::delivery::{Parcel, Receipt};
 use wattmesh_protocol::frame::{Frame, MAX_PAYLOAD, Standing};
@@ -27,7 +25,6 @@ pub const MAX_FRAMES: usize = 16;
 pub const MAX_BODY: usize = 2 * MAX_PAYLOAD;
 /// A replay with nothing to send says so this often, or it is taken for dead.
 pub const PULSE: Period = Period(SECOND);
-const STORE_WITHIN: Duration = Duration::from_secs(30);
 
 type Receipts = Result<Json<Vec<Receipt>>, Failure>;
 
@@ -60,16 +57,11 @@ async fn deliver(hub: Arc<Hub>, sender: Arc<str>, body: Bytes) -> Receipts {
     }
     let (mut route, standing) =
         (Route::new(hub, sender, Arc::default()), Standing { is_behind: true, interval: PULSE });
-    let stored = timeout(STORE_WITHIN, async {
-        let mut answers = Vec::new();
-        for parcels in frames {
-            answers.push(route.send(standing, 0, parcels).await?);
-        }
-        try_join_all(answers).await
-    });
-    let too_slow =
-        |_| Failure(StatusCode::SERVICE_UNAVAILABLE, anyhow!("a partition is unavailable; see the status"));
-    Ok(Json(stored.await.map_err(too_slow)??.concat()))
+    let mut answers = Vec::new();
+    for parcels in frames {
+        answers.push(route.send(standing, 0, parcels).await?);
+    }
+    Ok(Json(try_join_all(answers).await?.concat()))
 }
 
 fn decode(body: Bytes) -> Result<Vec<Vec<Parcel>>> {

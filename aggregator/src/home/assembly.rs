@@ -103,9 +103,11 @@ impl Assembly {
             passed.push(self.join(vec![(partition, part)]));
             return passed;
         };
+        // An order does not wait for the last frames of an agent that has gone.
+        let now = if part.frame.is_some() { self.clock } else { Millis::MAX };
         let line = self.lines.entry(agent.clone()).or_default();
         line.parts.entry(partition).or_default().push_back((part, self.clock + LATENESS));
-        self.release(&agent, self.clock)
+        self.release(&agent, now)
     }
 
     pub fn wait(&mut self, time: Millis) -> Vec<Joined> {
@@ -297,6 +299,14 @@ mod tests {
         assert!(assembly.part(1, part(0, batch(0), 0)).is_empty() && assembly.wait(LATENESS - 1).is_empty());
         assert_eq!(frames(assembly.wait(1)), [[(1, 0)]]);
         assert_eq!(frames(assembly.part(2, part(0, batch(0), 0))), [[(2, 0)]]);
+    }
+
+    #[test]
+    fn an_order_passes_at_once_and_after_what_came_before_it() {
+        let mut assembly = Assembly::default();
+        assert!(assembly.part(1, part(0, batch(0), 0)).is_empty());
+        let order = Part { frame: None, ..part(1, batch(1), 1) };
+        assert_eq!(frames(assembly.part(1, order)), [[(1, 0)], [(1, 1)]]);
     }
 
     #[test]

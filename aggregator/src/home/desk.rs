@@ -76,7 +76,7 @@ impl Desk {
     }
 
     pub fn begin_silence(&mut self, silence: Silence, news: &mut News) {
-        self.last_silence = silence.id;
+        self.last_silence = self.last_silence.max(silence.id);
         self.silences.insert(silence.id, silence);
         self.review(news);
     }

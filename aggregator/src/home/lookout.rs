@@ -34,6 +34,11 @@ impl Liveness {
     pub fn tick(self) -> Period {
         Period((self.offline_after.0 / 10).clamp(50, SECOND))
     }
+
+    /// A session that waits this long for a partition must not pass for a lost agent.
+    pub fn stall(self) -> Period {
+        Period(self.offline_after.0 / 4)
+    }
 }
 
 #[derive(Default)]
@@ -56,6 +61,11 @@ struct Contact {
 impl Lookout {
     pub fn new(settings: Liveness) -> Lookout {
         Lookout { grace: settings.offline_after.0, tick: settings.tick().0, ..Lookout::default() }
+    }
+
+    /// Nobody is late for the time in which nothing could be stored.
+    pub fn start_over(&mut self) {
+        *self = Lookout { grace: self.grace, tick: self.tick, ..Lookout::default() };
     }
 
     pub fn hear_agent(&mut self, name: &Arc<str>) {

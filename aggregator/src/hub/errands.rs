@@ -60,7 +60,11 @@ impl Errand for Deliver {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct HearGateways(pub Vec<Arc<str>>);
+pub struct HearGateways {
+    pub heard: Vec<Arc<str>>,
+    /// The node's sessions wait for another partition, so home cannot hear their agents.
+    pub is_held_up: bool,
+}
 
 impl Errand for HearGateways {
     const NAME: &'static str = "hear-gateways";
@@ -68,7 +72,10 @@ impl Errand for HearGateways {
     type Reply = ();
 
     fn run(self, writer: &mut Writer) -> Result<()> {
-        self.0.into_iter().for_each(|gateway| writer.lookout.hear_gateway(gateway));
+        if self.is_held_up {
+            writer.lookout.start_over();
+        }
+        self.heard.into_iter().for_each(|gateway| writer.lookout.hear_gateway(gateway));
         Ok(())
     }
 }

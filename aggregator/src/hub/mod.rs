@@ -26,6 +26,7 @@ use self::queries::Query;
 pub use self::route::Route;
 use crate::api::NodeStatus;
 use crate::climate::Climate;
+use crate::home::lookout::Liveness;
 use crate::kafka::Connection;
 use crate::layout::{HOME, Layout};
 use crate::partition::{Partition, Setup};
@@ -48,6 +49,7 @@ pub struct Hub {
     pub broker: Option<watch::Receiver<bool>>,
     /// By partition.
     couriers: Vec<Courier>,
+    liveness: Liveness,
 }
 
 /// The other nodes of a cluster, and the storage that all share.
@@ -109,10 +111,21 @@ impl Hub {
         plans: Plans,
         broker: Option<watch::Receiver<bool>>,
     ) -> Arc<Hub> {
-        let (layout, climate) = (setup.layout, setup.climate.clone());
+        let (layout, climate, liveness) = (setup.layout, setup.climate.clone(), setup.liveness);
         let (couriers, queues): (_, Vec<_>) = layout.all().map(|_| Courier::new()).unzip();
         let (owned, presence) = Default::default();
-        let hub = Arc::new(Hub { name, layout, owned, peers, presence, climate, plans, broker, couriers });
+        let hub = Arc::new(Hub {
+            name,
+            layout,
+            owned,
+            peers,
+            presence,
+            climate,
+            plans,
+            broker,
+            couriers,
+            liveness,
+        });
         for (partition, queue) in layout.all().zip(queues) {
             actix::spawn(courier::carry(hub.clone(), partition, queue));
         }
@@ -165,13 +178,15 @@ impl Hub {
         self.call_each(self.layout.all().skip(1), calls::Settle).await.map(drop)
     }
 
-    /// Tells home, for as long as the node runs, which gateways it hears.
+    /// Tells home, for as long as the node runs, which gateways it hears, and whether it keeps them waiting.
     pub async fn report_gateways(self: Arc<Hub>, every: Period) {
         loop {
             tokio::time::sleep(every.into()).await;
             let heard = self.presence.heard_gateways();
+            let is_held_up =
+                self.couriers[1..].iter().any(|one| one.has_waited(self.liveness.stall().into()));
             if !heard.is_empty() {
-                _ = self.call(HOME, errands::HearGateways(heard)).await;
+                _ = self.call(HOME, errands::HearGateways { heard, is_held_up }).await;
             }
         }
     }

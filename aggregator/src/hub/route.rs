@@ -2,18 +2,23 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
 
 use anyhow::Result;
+use tokio::time::timeout;
 use wattmesh_node::clock;
 use wattmesh_protocol::Millis;
 use wattmesh_protocol::delivery::{Parcel, Receipt};
 use wattmesh_protocol::frame::Standing;
 
-use super::Hub;
+use super::{Hub, Unavailable};
 use crate::detection::replays::Origin;
 use crate::home::assembly::{Cover, FrameId};
 use crate::layout::{HOME, PartitionSet};
 use crate::partition::command::Delivery;
+
+/// As long as an agent waits. A session that is held up reads nothing, so it would never see its agent leave.
+const STORE_WITHIN: Duration = Duration::from_secs(60);
 
 /// It lasts for one session.
 pub struct Route {
@@ -67,13 +72,14 @@ impl Route {
             let parcels = shares.remove(&partition).unwrap_or_default();
             let delivery =
                 Delivery { agent, gateway, standing, attended, received, cover, temperatures, parcels };
-            answers.push(self.hub.couriers[usize::from(partition)].post(delivery).await?);
+            let posted = self.hub.couriers[usize::from(partition)].post(delivery);
+            answers.push((partition, in_time(partition, posted).await??));
         }
         let reach = self.reach.clone();
         Ok(async move {
             let mut receipts = Vec::new();
-            for answer in answers {
-                let mut answer = answer.await?;
+            for (partition, answer) in answers {
+                let mut answer = in_time(partition, answer).await??;
                 receipts.append(&mut answer.receipts);
                 let mut reach = reach.lock().unwrap_or_else(PoisonError::into_inner);
                 *reach = reach.with(answer.reach);
@@ -81,4 +87,9 @@ impl Route {
             Ok(receipts)
         })
     }
+}
+
+async fn in_time<F: Future>(partition: u8, work: F) -> Result<F::Output, Unavailable> {
+    let too_slow = |_| Unavailable { partition, cause: "it stores nothing; see the status".into() };
+    timeout(STORE_WITHIN, work).await.map_err(too_slow)
 }

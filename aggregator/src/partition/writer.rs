@@ -56,8 +56,7 @@ impl Writer {
             store.announce().unwrap_or_else(|error| fail(error));
         });
         if let Err(error) = appended {
-            // Nobody is late for the time in which nothing could be stored.
-            self.lookout = Lookout::new(self.setup.liveness);
+            self.lookout.start_over();
             return Err(error);
         }
         let answers = apply(store, commands);
