@@ -93,8 +93,10 @@ impl Archive {
     pub fn capture(&self, offset: i64, log_end: Cursor, last: &Manifest) -> Result<Capture> {
         let mut manifest =
             Manifest { offset, log_end, id: fastrand::u64(..), files: Vec::new(), ..last.clone() };
+        let known: BTreeSet<_> = last.segments.iter().map(|segment| &segment.path).collect();
         for folder in SEALED {
-            manifest.segments.extend(self.list(folder)?);
+            // A copy that damage has cut short must not take the place of the whole one.
+            manifest.segments.extend(self.list(folder)?.into_iter().filter(|new| !known.contains(&new.path)));
         }
         let mut files = Vec::new();
         for path in self.list("outbox")?.into_iter().map(|file| file.path).chain(["checkpoint".into()]) {
@@ -105,10 +107,15 @@ impl Archive {
         Ok(Capture { manifest, files })
     }
 
-    pub async fn save(&self, Capture { mut manifest, files }: Capture, last: &Manifest) -> Result<Manifest> {
-        for segment in manifest.segments.difference(&last.segments) {
-            let file = tokio::fs::File::open(self.folder.join(&segment.path)).await?;
-            self.storage.put(&self.segment_name(segment), file).await?;
+    /// It asks which segments the storage has, since earlier ones may have gone into a share that was not mounted.
+    pub async fn save(&self, Capture { mut manifest, files }: Capture) -> Result<Manifest> {
+        let stored = self.storage.list(&self.name("segments")).await?;
+        for segment in &manifest.segments {
+            let (name, path) = (self.segment_name(segment), self.folder.join(&segment.path));
+            let is_here = || path.metadata().is_ok_and(|found| found.len() == segment.length);
+            if stored.binary_search(&name).is_err() && is_here() {
+                self.storage.put(&name, tokio::fs::File::open(path).await?).await?;
+            }
         }
         let label = manifest.label();
         for (path, file, length) in files {
@@ -133,29 +140,43 @@ impl Archive {
         Ok(())
     }
 
-    /// Makes the folder that of the latest checkpoint, but for the history that it may lack.
-    pub async fn restore(&self) -> Result<Manifest> {
-        disk::create_folder(&self.folder)?;
-        let mut outcome = None;
-        for name in self.storage.list(&self.name("manifests")).await?.iter().rev() {
-            match self.restore_from(name).await {
-                Ok(manifest) => return Ok(manifest),
-                Err(error) => warn!("{:#}", outcome.insert(error)),
-            }
-        }
-        outcome.map_or_else(|| self.clear(&Manifest::default()).map(|()| Manifest::default()), Err)
+    pub fn has_history(&self) -> Result<bool> {
+        Ok(!self.list(HISTORY)?.is_empty())
     }
 
-    async fn restore_from(&self, name: &str) -> Result<Manifest> {
+    /// Makes the folder that of the latest checkpoint, but for the history that it may lack.
+    /// Nothing is removed until `admit` has passed the checkpoint's offset: this may be the last copy.
+    pub async fn restore(&self, admit: impl AsyncFn(i64) -> Result<()>) -> Result<Manifest> {
+        disk::create_folder(&self.folder)?;
+        let mut trouble = None;
+        for name in self.storage.list(&self.name("manifests")).await?.iter().rev() {
+            match self.restore_from(name, &admit).await {
+                Ok(manifest) => {
+                    trouble.inspect(|cause| warn!("{cause:#}; going on from the checkpoint before"));
+                    return Ok(manifest);
+                }
+                Err(error) => _ = trouble.get_or_insert(error),
+            }
+        }
+        trouble.map_or(Ok(()), Err)?;
+        admit(0).await?;
+        self.clear(&Manifest::default()).map(|()| Manifest::default())
+    }
+
+    async fn restore_from(&self, name: &str, admit: &impl AsyncFn(i64) -> Result<()>) -> Result<Manifest> {
         let (copy, damaged) = (self.folder.join("manifest"), |name: &str| {
             format!("{name} in the shared storage is damaged or missing")
         });
         self.storage.get(name, &copy).await?.with_context(|| damaged(name))?;
         let manifest: Manifest = snapshot::load(&copy, VERSION)?.with_context(|| damaged(name))?;
+        admit(manifest.offset).await?;
         self.clear(&manifest)?;
         for (path, sum) in &manifest.files {
             let name = self.name(&format!("checkpoints/{}/{path}", manifest.label()));
-            ensure!(self.storage.get(&name, &self.make_way(path)?).await? == Some(*sum), damaged(&name));
+            ensure!(
+                self.storage.get(&name, &self.make_way(path).await?).await? == Some(*sum),
+                damaged(&name)
+            );
         }
         self.fetch_segments(&manifest, |path| !path.starts_with(HISTORY)).await?;
         Ok(manifest)
@@ -167,19 +188,22 @@ impl Archive {
 
     async fn fetch_segments(&self, manifest: &Manifest, is_wanted: fn(&str) -> bool) -> Result<()> {
         for segment in manifest.segments.iter().filter(|segment| is_wanted(&segment.path)) {
-            let (name, path) = (self.segment_name(segment), self.make_way(&segment.path)?);
+            let (name, path) = (self.segment_name(segment), self.make_way(&segment.path).await?);
             if !path.exists() && self.storage.get(&name, &path).await?.is_none() {
+                let is_away = self.storage.list(&self.name("manifests")).await?.is_empty();
+                ensure!(!is_away, "the shared storage is suddenly empty");
                 warn!("{name} is missing from the shared storage; what it held counts as damaged");
             }
         }
         Ok(())
     }
 
-    fn make_way(&self, path: &str) -> Result<PathBuf> {
+    async fn make_way(&self, path: &str) -> Result<PathBuf> {
         let is_inside = Path::new(path).components().all(|part| matches!(part, Component::Normal(_)));
         ensure!(is_inside, "a manifest names a file outside its partition");
         let path = self.folder.join(path);
-        disk::create_folder(path.parent().unwrap_or(&self.folder)).map(|()| path)
+        tokio::fs::create_dir_all(path.parent().unwrap_or(&self.folder)).await?;
+        Ok(path)
     }
 
     /// Leaves only the manifest's segments, which spares a node that has had the partition their download.

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use std::thread;
 use std::time::Duration;
 
-use anyhow::Result;
-use log::{debug, warn};
+use anyhow::{Result, bail};
+use log::warn;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext, Rebalance};
 use rdkafka::error::KafkaError;
@@ -80,8 +80,13 @@ pub fn take_part(
         client.create_with_context(Member { logger: topics.logger.clone(), assigned })?;
     member.subscribe(&[&topics.log])?;
     while !member.context().assigned.is_closed() {
-        if let Some(Err(error)) = member.poll(POLL) {
-            debug!("Kafka's group: {error}");
+        match member.poll(POLL) {
+            Some(Err(KafkaError::MessageConsumptionFatal(cause))) => {
+                bail!("Kafka's group has shut it out: {cause}")
+            }
+            // Only this tells of a group that refuses the node, or its `takeover_after`.
+            Some(Err(error)) => topics.logger.error(error.clone(), &format!("in the group: {error}")),
+            _ => {}
         }
     }
     Ok(())

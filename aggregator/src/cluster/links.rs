@@ -12,7 +12,7 @@ use futures_util::future::{BoxFuture, Shared};
 use hyper::client::conn::http2::{self, SendRequest};
 use hyper::{Request, Response, StatusCode};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use log::{debug, info};
+use log::{debug, info, warn};
 use wattmesh_fabric::{Fabric, Link};
 
 use super::control::Owner;
@@ -28,8 +28,10 @@ pub struct Links {
     pub fabric: Fabric,
     /// How long a peer may leave a ping unanswered.
     patience: Duration,
-    /// By node. All who need a link wait for the same attempt.
-    opened: Mutex<BTreeMap<Arc<str>, (Owner, Attempt)>>,
+    /// This node's.
+    name: Arc<str>,
+    /// By address. All who need a link wait for the same attempt.
+    opened: Mutex<BTreeMap<String, (Owner, Attempt)>>,
 }
 
 type Attempt = Shared<BoxFuture<'static, Result<Connection, String>>>;
@@ -41,19 +43,19 @@ struct Connection {
 }
 
 impl Links {
-    pub fn new(fabric: Fabric, patience: Duration) -> Links {
-        Links { fabric, patience, opened: Mutex::default() }
+    pub fn new(fabric: Fabric, patience: Duration, name: Arc<str>) -> Links {
+        Links { fabric, patience, name, opened: Mutex::default() }
     }
 
-    fn opened(&self) -> MutexGuard<'_, BTreeMap<Arc<str>, (Owner, Attempt)>> {
+    fn opened(&self) -> MutexGuard<'_, BTreeMap<String, (Owner, Attempt)>> {
         self.opened.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn statuses(&self) -> BTreeMap<Arc<str>, TransportStatus> {
         let status = |attempt: &Attempt| attempt.peek()?.clone().ok().filter(|open| !open.calls.is_closed());
         self.opened()
-            .iter()
-            .filter_map(|(name, (_, attempt))| Some((name.clone(), status(attempt)?.status)))
+            .values()
+            .filter_map(|(owner, attempt)| Some((owner.name.clone(), status(attempt)?.status)))
             .collect()
     }
 
@@ -79,14 +81,15 @@ impl Links {
             attempt.peek().is_none_or(|made| made.as_ref().is_ok_and(|open| !open.calls.is_closed()))
         };
         if let Some((_, attempt)) =
-            opened.get(&owner.name).filter(|(known, attempt)| known == owner && is_of_use(attempt))
+            opened.get(&owner.address).filter(|(known, attempt)| known == owner && is_of_use(attempt))
         {
             return attempt.clone();
         }
         let connecting = connect(self.fabric.clone(), owner.address.clone(), self.patience);
         let attempt = connecting.map(|made| made.map_err(|error| format!("{error:#}"))).boxed().shared();
         tokio::spawn(attempt.clone());
-        opened.insert(owner.name.clone(), (owner.clone(), attempt.clone()));
+        opened.retain(|_, (_, attempt)| is_of_use(attempt));
+        opened.insert(owner.address.clone(), (owner.clone(), attempt.clone()));
         attempt
     }
 
@@ -96,6 +99,9 @@ impl Links {
         F: Future<Output = Result<Body>> + Send + 'static,
     {
         while let Some(Link { peer, stream, .. }) = self.fabric.accept().await {
+            if *peer == *self.name {
+                warn!("another node is named {peer} too; give each a certificate of its own");
+            }
             let answer = answer.clone();
             let service =
                 hyper::service::service_fn(move |request| respond(request.map(Body::new), answer.clone()));

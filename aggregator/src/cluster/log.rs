@@ -23,7 +23,9 @@ use crate::partition::store::Store;
 
 /// The most that a takeover replays, unless the state is larger still.
 const TAIL_BYTES: u64 = 32 << 20;
-const SEE_THE_MANUAL: &str = "see \"Losing Kafka or the storage\" in the manual";
+/// For so long after a failure, all who have queued up behind it get the same answer at once.
+const RESPITE: Duration = Duration::from_millis(500);
+pub const SEE_THE_MANUAL: &str = "see \"Losing Kafka or the storage\" in the manual";
 
 pub struct KafkaLog {
     pen: Pen,
@@ -31,6 +33,9 @@ pub struct KafkaLog {
     next: i64,
     joiner: Joiner,
     has_taken_over: bool,
+    /// Kafka has given out an offset again, so the log will never say what the store has had.
+    has_gone_back: bool,
+    failure: Option<(String, Instant)>,
     pub is_deposed: watch::Sender<bool>,
     archive: Archive,
     runtime: Handle,
@@ -42,6 +47,15 @@ pub struct KafkaLog {
     tail_left: u64,
 }
 
+/// The end of the log, which must hold all that comes after `next`.
+pub fn end_after(pen: &mut Pen, next: i64) -> Result<i64> {
+    let topic = pen.topics.log.clone();
+    let held = pen.extent(&topic)?;
+    ensure!(held.start <= next, "topic {topic} has lost records that no checkpoint covers; {SEE_THE_MANUAL}");
+    ensure!(next <= held.end, "topic {topic} ends before records that were applied; {SEE_THE_MANUAL}");
+    Ok(held.end)
+}
+
 impl KafkaLog {
     pub fn new(pen: Pen, archive: Archive, restored: Manifest, checkpoint_every: Duration) -> KafkaLog {
         KafkaLog {
@@ -49,6 +63,8 @@ impl KafkaLog {
             next: restored.offset,
             joiner: Joiner::default(),
             has_taken_over: false,
+            has_gone_back: false,
+            failure: None,
             is_deposed: watch::Sender::new(false),
             archive,
             runtime: Handle::current(),
@@ -60,22 +76,29 @@ impl KafkaLog {
         }
     }
 
-    /// The end of the log, which must hold all that the store lacks.
-    fn end(&mut self) -> Result<i64> {
-        let (topic, next) = (self.pen.topics.log.clone(), self.next);
-        let held = self.pen.extent(&topic)?;
-        ensure!(
-            held.start <= next,
-            "topic {topic} has lost records that no checkpoint covers; {SEE_THE_MANUAL}"
-        );
-        ensure!(next <= held.end, "topic {topic} ends before records that were applied; {SEE_THE_MANUAL}");
-        Ok(held.end)
+    fn try_to_append(&mut self, commands: &[Command], missed: &mut dyn FnMut(Vec<Command>)) -> Result<()> {
+        ensure!(!*self.is_deposed.borrow(), "another node has taken it over");
+        let topic = &self.pen.topics.log;
+        ensure!(!self.has_gone_back, "topic {topic} has lost records that were applied; {SEE_THE_MANUAL}");
+        if !self.has_taken_over {
+            self.take_over(missed)?;
+        }
+        if commands.is_empty() {
+            return self.catch_up(missed);
+        }
+        let bytes = to_bytes(&commands);
+        self.tail_left = self.tail_left.saturating_sub(bytes.len() as u64);
+        self.write(pieces::cut(&bytes, fastrand::u64(..)), missed)
+    }
+
+    fn catch_up(&mut self, missed: &mut dyn FnMut(Vec<Command>)) -> Result<()> {
+        let end = end_after(&mut self.pen, self.next)?;
+        self.read_up_to(end, missed)
     }
 
     fn take_over(&mut self, missed: &mut dyn FnMut(Vec<Command>)) -> Result<()> {
         // The last owner can go on serving meanwhile, if it lives.
-        let end = self.end()?;
-        self.read_up_to(end, missed)?;
+        self.catch_up(missed)?;
         self.write([Entry::TakeOver].into_iter(), missed)?;
         self.has_taken_over = true;
         Ok(())
@@ -88,6 +111,7 @@ impl KafkaLog {
     ) -> Result<()> {
         let records: Vec<_> = entries.map(|entry| (String::new(), Some(payload(&entry)))).collect();
         let offsets = self.pen.write(&self.pen.topics.log.clone(), &records)?;
+        self.has_gone_back = (0..self.next).contains(&offsets[0]);
         let lie_together =
             offsets[0] >= self.next && offsets.iter().zip(offsets[0]..).all(|(found, due)| *found == due);
         ensure!(lie_together, "Kafka did not put a write where it belongs");
@@ -132,17 +156,11 @@ impl KafkaLog {
 
 impl Log for KafkaLog {
     fn append(&mut self, commands: &[Command], missed: &mut dyn FnMut(Vec<Command>)) -> Result<()> {
-        ensure!(!*self.is_deposed.borrow(), "another node has taken it over");
-        if !self.has_taken_over {
-            self.take_over(missed)?;
+        if let Some((cause, _)) = self.failure.as_ref().filter(|(_, at)| at.elapsed() < RESPITE) {
+            bail!("{cause}");
         }
-        if commands.is_empty() {
-            let end = self.end()?;
-            return self.read_up_to(end, missed);
-        }
-        let bytes = to_bytes(&commands);
-        self.tail_left = self.tail_left.saturating_sub(bytes.len() as u64);
-        self.write(pieces::cut(&bytes, fastrand::u64(..)), missed)
+        let appended = self.try_to_append(commands, missed);
+        appended.inspect_err(|error| self.failure = Some((format!("{error:#}"), Instant::now())))
     }
 
     /// Decisions follow from commands that are durable already, so only a checkpoint must wait for them.
@@ -158,12 +176,14 @@ impl Log for KafkaLog {
         self.finish_saving(is_last);
         let is_due = is_last || self.tail_left == 0 || self.checkpointed.elapsed() >= self.checkpoint_every;
         let is_possible = self.saving.is_none() && store.decisions.is_empty() && !self.joiner.is_midway();
-        if is_due && is_possible && self.next > self.saved.offset && !*self.is_deposed.borrow() {
+        // The last is taken in any case, which refills a storage that was lost.
+        let has_news = is_last || self.next > self.saved.offset;
+        if is_due && is_possible && has_news && !*self.is_deposed.borrow() {
             let log_end = store.seal()?;
             (self.tail_left, self.checkpointed) = (store.checkpoint()?.max(TAIL_BYTES), Instant::now());
-            let (archive, last, runtime) = (self.archive.clone(), self.saved.clone(), self.runtime.clone());
-            let capture = archive.capture(self.next, log_end, &last)?;
-            self.saving = Some(thread::spawn(move || runtime.block_on(archive.save(capture, &last))));
+            let (archive, runtime) = (self.archive.clone(), self.runtime.clone());
+            let capture = archive.capture(self.next, log_end, &self.saved)?;
+            self.saving = Some(thread::spawn(move || runtime.block_on(archive.save(capture))));
             self.finish_saving(is_last);
         }
         Ok(())

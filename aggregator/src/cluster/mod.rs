@@ -20,7 +20,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use axum::body::Body;
 use futures_util::future::{BoxFuture, join_all};
 use tokio::runtime::Handle;
@@ -80,7 +80,7 @@ impl Cluster {
             topics: Topics::new(&settings),
             storage: Storage::open(&settings)?,
             runtime: Handle::current(),
-            links: Links::new(fabric, settings.takeover_after.into()),
+            links: Links::new(fabric, settings.takeover_after.into(), identity.name.clone()),
             owners: watch::Sender::default(),
             troubles: Mutex::default(),
             settings,
@@ -164,6 +164,13 @@ impl Peers for Cluster {
             let owner =
                 owners.borrow().get(&partition).cloned().context("no node has it yet; is Kafka there?")?;
             if owner.address == self.me.address {
+                ensure!(
+                    owner.name == self.me.name,
+                    "{} advertises {}, as {} does",
+                    owner.name,
+                    owner.address,
+                    self.me.name
+                );
                 return Err(self.why_not_here(partition));
             }
             tokio::select! {

@@ -42,6 +42,11 @@ impl Storage {
                 let place =
                     url.strip_prefix("s3://").context("`storage_url` must be like s3://bucket/folder")?;
                 let (bucket, prefix) = place.split_once('/').unwrap_or((place, ""));
+                // Errors quote the bucket.
+                ensure!(
+                    !url.contains('@'),
+                    "`storage_url` takes no login; use the environment or `storage_options`"
+                );
                 _ = Arc::unwrap_or_clone(crypto()).install_default();
                 // Whoever needs it tries again, and a stop must not wait for minutes.
                 let retry = RetryConfig { max_retries: 3, ..RetryConfig::default() };

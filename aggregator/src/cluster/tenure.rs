@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use log::{info, warn};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout};
 use wattmesh_node::daemon::fail;
 
 use super::archive::{Archive, Manifest};
-use super::log::KafkaLog;
+use super::log::{KafkaLog, SEE_THE_MANUAL, end_after};
 use super::topics::Pen;
 use super::{Cluster, control};
 use crate::home::assembly::Part;
@@ -67,8 +67,25 @@ impl Tenure {
         }
     }
 
+    /// Fails unless the log goes on from a checkpoint at this offset.
+    async fn admit(&self, offset: i64) -> Result<()> {
+        let mut pen = Pen::new(self.cluster.topics.clone(), self.number);
+        let end = spawn_blocking(move || end_after(&mut pen, offset)).await??;
+        ensure!(
+            end > 0 || !self.archive.has_history()?,
+            "{} has history that neither Kafka nor the storage knows of; {SEE_THE_MANUAL}",
+            self.archive.folder.display()
+        );
+        Ok(())
+    }
+
     async fn hold(&self) -> Result<()> {
-        let (number, manifest) = (self.number, self.archive.restore().await?);
+        let number = self.number;
+        let manifest = tokio::select! {
+            biased;
+            _ = self.until_assigned(false) => return Ok(()),
+            restored = self.archive.restore(async |offset| self.admit(offset).await) => restored?,
+        };
         let mut pen = Pen::new(self.cluster.topics.clone(), number);
         let (archive, restored, setup) = (self.archive.clone(), manifest.clone(), self.setup.clone());
         let every = self.cluster.settings.checkpoint_every.into();

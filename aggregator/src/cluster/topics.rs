@@ -122,10 +122,10 @@ impl Topics {
 
     pub fn reader(&self, topic: &str, partition: u8, from: Offset) -> Result<BaseConsumer<Logger>> {
         let mut client = self.client()?;
-        client
-            .set("auto.offset.reset", "error")
-            .set("enable.partition.eof", "true")
-            .set("queued.max.messages.kbytes", "16384");
+        client.set("auto.offset.reset", if from == Offset::Beginning { "earliest" } else { "error" });
+        client.set("enable.partition.eof", "true");
+        // librdkafka would rest for a second whenever that much is waiting.
+        client.set("queued.max.messages.kbytes", "16384").set("fetch.queue.backoff.ms", "10");
         let (reader, mut wanted) = (
             client.create_with_context::<_, BaseConsumer<_>>(self.logger.clone())?,
             TopicPartitionList::new(),
@@ -162,7 +162,10 @@ impl Topics {
                 Some(Err(cause)) => {
                     ensure!(heard.elapsed() < ANSWER_WITHIN, "cannot read topic {topic}: {cause}")
                 }
-                None => bail!("cannot read topic {topic}: Kafka gave no answer"),
+                None => ensure!(
+                    heard.elapsed() < ANSWER_WITHIN,
+                    "cannot read topic {topic}: Kafka gave no answer"
+                ),
             }
         }
     }

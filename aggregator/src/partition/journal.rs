@@ -25,8 +25,9 @@ pub struct Journal {
 }
 
 impl Journal {
-    pub fn open(folder: &Path) -> Result<Journal> {
-        let log = Log::open(folder, VERSION, SEGMENT_BYTES, Cursor::default())?;
+    /// `floor` is its end at the last checkpoint.
+    pub fn open(folder: &Path, floor: Cursor) -> Result<Journal> {
+        let log = Log::open(folder, VERSION, SEGMENT_BYTES, floor)?;
         let covers = log.last::<Page>()?.map_or(0, |page| page.source);
         Ok(Journal { log, covers })
     }

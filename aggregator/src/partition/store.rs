@@ -63,7 +63,7 @@ pub struct Store {
     alerts: Counter,
 }
 
-type Checkpoint = (Cursor, State, Stretches, u64, VecDeque<Part>);
+type Checkpoint = (Ends, State, Stretches, u64, VecDeque<Part>);
 
 /// How far the logs may be read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -113,13 +113,15 @@ impl Store {
         metrics: &Metrics,
     ) -> Result<Store> {
         let checkpoint_file = folder.join("checkpoint");
-        let (applied, state, damage, next_part, unheard): Checkpoint =
+        let (Ends { readings: applied, alerts }, state, damage, next_part, unheard): Checkpoint =
             snapshot::load(&checkpoint_file, CHECKPOINT_VERSION)?.unwrap_or_default();
+        // In a cluster it was another copy that had the damage, or objects that may be back by now.
+        let damage = if layout.is_single() { damage } else { Stretches::new() };
         let mut store = Store {
             number,
             layout,
             log: Log::open(&folder.join("log"), LOG_VERSION, SEGMENT_BYTES, applied)?,
-            journal: Journal::open(&folder.join("alerts"))?,
+            journal: Journal::open(&folder.join("alerts"), alerts)?,
             outbox,
             checkpoint_file,
             checkpoint_due: applied.offset + SEGMENT_BYTES,
@@ -273,9 +275,13 @@ impl Store {
     /// For plans that have outlived the log that they were made for.
     pub fn keep_plans_within_the_log(&mut self) {
         let ends = self.ends();
-        Arc::make_mut(&mut self.plan_changes)
-            .iter_mut()
-            .for_each(|change| change.place = change.place.earliest(ends));
+        for change in Arc::make_mut(&mut self.plan_changes) {
+            if change.place != change.place.earliest(ends) {
+                change.place = change.place.earliest(ends);
+                // The next owner would find a longer log, and so another place.
+                self.decisions.push(Decision::Plan(change.clone()));
+            }
+        }
     }
 
     /// Has home hear the frames that `act` lets pass.
@@ -373,7 +379,8 @@ impl Store {
         self.journal.log.sync()?;
         self.outbox.as_mut().map_or(Ok(()), Outbox::sync)?;
         let (damage, unheard) = (self.damage.stretches().clone(), self.unheard.borrow().clone());
-        let checkpoint = (self.log.end(), &self.state, damage, self.next_part, unheard);
+        let ends = Ends { readings: self.log.end(), alerts: self.journal.log.end() };
+        let checkpoint = (ends, &self.state, damage, self.next_part, unheard);
         let size = snapshot::save(&self.checkpoint_file, CHECKPOINT_VERSION, &checkpoint)?;
         // A large state is saved less often, so that checkpoints never outweigh the log.
         self.checkpoint_due = self.log.end().offset + SEGMENT_BYTES.max(size);
