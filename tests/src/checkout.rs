@@ -18,6 +18,13 @@ pub fn program(name: &str) -> Command {
     for variable in ["WATTMESH_CONFIG", "WATTMESH_LOG", "NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC"] {
         command.env_remove(variable);
     }
+    // These would send a test's calls to somebody's real storage, or through their proxy.
+    for (variable, _) in env::vars_os() {
+        let name = variable.to_string_lossy().to_uppercase();
+        if name.starts_with("AWS_") || name.ends_with("_PROXY") {
+            command.env_remove(variable);
+        }
+    }
     command
 }
 

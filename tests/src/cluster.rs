@@ -1,13 +1,14 @@
 //! A [`Mesh`] whose aggregators are the nodes of a cluster, set up with `wattmesh enrol`.
 
 use std::fs;
+use std::path::PathBuf;
 
 use serde_json::Value;
 
-use crate::{Kafka, Mesh, Node, Ports, Process, Signal, until};
+use crate::{Kafka, Mesh, Node, Ports, Process, Signal, until, until_equal};
 
 /// The default.
-const PARTITIONS: i32 = 8;
+const PARTITIONS: u8 = 8;
 
 pub struct Cluster {
     /// Its own aggregator stays off. Its commands go to the node that was last [`ask`](Self::ask)ed.
@@ -22,15 +23,21 @@ pub struct Cluster {
 impl Cluster {
     /// Nodes named `node-0` and so on, with a shared folder. Nothing runs yet.
     pub fn init(mesh: Mesh, kafka: Kafka, nodes: usize) -> Cluster {
+        Cluster::split(mesh, kafka, nodes, PARTITIONS)
+    }
+
+    /// The same, with so many partitions beside home.
+    pub fn split(mesh: Mesh, kafka: Kafka, nodes: usize, partitions: u8) -> Cluster {
         let (name, ports) = (kafka.unique("mesh"), (0..nodes).map(|_| Ports::claim()).collect());
         let mut cluster = Cluster { mesh, nodes: Vec::new(), kafka, name, ports };
         if cluster.kafka.is_mock() {
             for topic in ["log", "control"] {
-                cluster.kafka.create_topic(&format!("wattmesh.{}.{topic}", cluster.name), PARTITIONS + 1);
+                cluster.kafka.create_topic(&cluster.topic(topic), i32::from(partitions) + 1);
             }
         }
         fs::create_dir(cluster.mesh.path("storage")).unwrap();
         cluster.nodes = (0..nodes).map(|number| cluster.enrol(number)).collect();
+        cluster.configure_nodes(&format!("cluster.partitions = {partitions}"));
         let addresses: Vec<_> = cluster.nodes.iter().map(Node::address).collect();
         cluster.mesh.gateway.configure(&format!("aggregators = {addresses:?}"));
         cluster.ask(0);
@@ -54,6 +61,16 @@ impl Cluster {
             node.configure(&format!("mqtt = {mqtt}"));
         }
         node
+    }
+
+    /// The full name of `log` or `control`.
+    pub fn topic(&self, which: &str) -> String {
+        format!("wattmesh.{}.{which}", self.name)
+    }
+
+    /// A file or a folder in the cluster's part of the shared folder.
+    pub fn stored(&self, name: &str) -> PathBuf {
+        self.mesh.path("storage").join(&self.name).join(name)
     }
 
     pub fn configure_nodes(&self, toml: &str) {
@@ -112,6 +129,17 @@ impl Cluster {
                     && shares.min() == Some(owners.len() / nodes.len())
             })
         });
+    }
+
+    /// Waits until the status gives this as the reason why the partition is unavailable, and returns all of it.
+    #[track_caller]
+    pub fn until_unavailable(&self, partition: usize, cause: &str) -> String {
+        let mut found = String::new();
+        until_equal(&format!("partition {partition} to be unavailable"), cause.to_string(), || {
+            found = self.status()["cluster"]["partitions"][partition]["unavailable"].to_string();
+            if found.contains(cause) { cause.into() } else { found.clone() }
+        });
+        found
     }
 
     /// The node that has the home partition.

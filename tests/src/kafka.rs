@@ -16,7 +16,7 @@ use std::process::Command;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use futures_executor::block_on;
-use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
+use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::config::FromClientConfig;
 use rdkafka::consumer::{BaseConsumer, Consumer};
@@ -164,6 +164,34 @@ impl Kafka {
             let led = metadata.topics()[0].partitions().iter().filter(|partition| partition.leader() >= 0);
             led.count() == partitions as usize
         });
+    }
+
+    /// Adds each record of one topic to the same partition of another.
+    pub fn copy(&self, from: &str, to: &str) {
+        let producer: FutureProducer = self.client(&[]);
+        for Record { partition, key, value, .. } in self.read(from) {
+            let record = FutureRecord {
+                payload: value.as_ref(),
+                ..FutureRecord::to(to).partition(partition).key(&key)
+            };
+            block_on(producer.send_result(record).map_err(|(error, _)| error).unwrap()).unwrap().unwrap();
+        }
+    }
+
+    /// One of a topic's settings. The mock has none.
+    pub fn setting(&self, topic: &str, name: &str) -> Option<String> {
+        let (admin, wanted) = (self.admin(), ResourceSpecifier::Topic(topic));
+        let found = block_on(admin.describe_configs([&wanted], &AdminOptions::new())).unwrap().remove(0);
+        found.unwrap().get(name)?.value.clone()
+    }
+
+    /// Adds so many records of half a MiB. Ten of them push all that came before out of the mock.
+    pub fn pad(&self, topic: &str, partition: i32, records: usize) {
+        let (producer, zeros): (FutureProducer, _) = (self.client(&[]), vec![0; 512 << 10]);
+        for _ in 0..records {
+            let record = FutureRecord::<(), _>::to(topic).partition(partition).payload(&zeros);
+            block_on(producer.send_result(record).map_err(|(error, _)| error).unwrap()).unwrap().unwrap();
+        }
     }
 
     /// Returns once the broker has these keys and values.

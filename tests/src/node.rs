@@ -10,13 +10,15 @@ use crate::{PATIENCE, Process, Signal, program};
 
 pub struct Node {
     pub config: PathBuf,
+    /// Variables for its next start.
+    pub environment: Vec<(&'static str, String)>,
     role: &'static str,
     process: Option<Process>,
 }
 
 impl Node {
     pub(crate) fn new(role: &'static str, folder: &Path) -> Node {
-        Node { config: folder.join(format!("{role}.toml")), role, process: None }
+        Node { config: folder.join(format!("{role}.toml")), environment: Vec::new(), role, process: None }
     }
 
     pub fn role(&self) -> &'static str {
@@ -25,7 +27,7 @@ impl Node {
 
     pub fn command(&self) -> Command {
         let mut command = program(&format!("wattmesh-{}", self.role));
-        command.arg("--config").arg(&self.config);
+        command.arg("--config").arg(&self.config).envs(self.environment.clone());
         command
     }
 

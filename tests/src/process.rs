@@ -41,6 +41,11 @@ impl Process {
         whole_lines(&self.stderr)
     }
 
+    /// How many threads and how many open files it has.
+    pub fn holdings(&self) -> [usize; 2] {
+        ["task", "fd"].map(|kind| fs::read_dir(format!("/proc/{}/{kind}", self.child.id())).unwrap().count())
+    }
+
     /// So that a test that fails does not show it.
     pub fn forget_log(&self) {
         self.stderr.as_file().set_len(0).unwrap();
@@ -96,6 +101,12 @@ fn whole_lines(file: &NamedTempFile) -> String {
     let mut bytes = fs::read(file).unwrap_or_default();
     bytes.truncate(bytes.iter().rposition(|&byte| byte == b'\n').map_or(0, |last| last + 1));
     String::from_utf8_lossy(&bytes).into()
+}
+
+/// Starts a command whose output is read at the test's own pace.
+pub fn piped(command: &mut Command) -> Child {
+    let _spawning = SPAWNING.read();
+    command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
 }
 
 /// Runs the command to a clean exit, and returns its output.

@@ -46,7 +46,7 @@ fn example(node: &Node) -> String {
 }
 
 /// Takes the `#` off each comment that is TOML rather than prose.
-fn switched_on(text: &str) -> String {
+pub fn switched_on(text: &str) -> String {
     let is_toml = |comment: &&str| comment.parse::<toml::Table>().is_ok();
     text.lines().flat_map(|line| [line.strip_prefix("# ").filter(is_toml).unwrap_or(line), "\n"]).collect()
 }

@@ -1,3 +1,10 @@
 //! Several aggregators on a Kafka-protocol broker. See the rig's `kafka` for which broker shows which fault.
 
+mod afresh;
+mod calls;
 mod faults;
+mod liveness;
+mod recovery;
+mod settings;
+mod takeover;
+mod verbs;
