@@ -95,7 +95,13 @@ impl Config {
     pub(crate) fn plan(&self) -> Result<Plan> {
         let Some(path) = &self.plan_file else { return Ok(Plan::new(self.stage.clone(), self.tier())) };
         ensure!(self.stage.is_empty(), "set either `plan_file` or [[stage]] tables");
-        Ok(wattmesh_node::config::load::<PlanFile>(path)?.plan(self.tier()))
+        let file: PlanFile = wattmesh_node::config::load(path)?;
+        ensure!(
+            file.source.kafka.is_none(),
+            "{} has [source.kafka], which only an aggregator reads",
+            path.display()
+        );
+        Ok(file.plan(self.tier()))
     }
 
     pub(crate) fn files(&self) -> Vec<FileSource> {

@@ -31,7 +31,7 @@ pub use correlator::Correlator;
 pub use densify::{Densification, Densifier};
 pub use filters::kalman::noise::{Noise, by_likelihood as fit_noise};
 pub use pipeline::Pipeline;
-pub use plan::{Plan, PlanFile, Selection, Stages, Tier};
+pub use plan::{Plan, PlanFile, Selection, Source, Stages, Tier};
 pub use report::{Band, Report, Trace, Vote};
 pub use weather::Weather;
 

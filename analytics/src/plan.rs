@@ -20,21 +20,41 @@ const MAX_KEYWORDS_AT_SITES: usize = 1000;
 
 /// A plan as users write it. Only an aggregator acts on the parts that have a type parameter.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields, bound = "D: Deserialize<'de>, R: Deserialize<'de>")]
-pub struct PlanFile<D = IgnoredAny, R = IgnoredAny> {
+#[serde(deny_unknown_fields, bound = "D: Deserialize<'de>, R: Deserialize<'de>, K: Deserialize<'de>")]
+pub struct PlanFile<D = IgnoredAny, R = IgnoredAny, K = IgnoredAny> {
     pub name: Option<String>,
     #[serde(default)]
     pub seed: u64,
     /// How long an agent lets a thinned series go without a reading.
     pub heartbeat: Option<Period>,
-    #[serde(default)]
-    pub source: Selection,
+    #[serde(default = "Source::stored")]
+    pub source: Source<K>,
     #[serde(default)]
     pub stage: Stages,
     #[serde(default = "Vec::new")]
     pub destination: Vec<D>,
     /// Where in the stored stream it starts, and what it does when it falls behind.
     pub delivery: Option<R>,
+}
+
+/// The `[source]` table.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Source<K> {
+    meter: Option<String>,
+    channel: Option<String>,
+    /// A topic, which an aggregator reads in place of the stored stream.
+    pub kafka: Option<K>,
+}
+
+impl<K> Source<K> {
+    fn stored() -> Self {
+        Source { meter: None, channel: None, kafka: None }
+    }
+
+    pub fn selection(&self) -> Selection {
+        Selection { meter: self.meter.clone(), channel: self.channel.clone() }
+    }
 }
 
 /// Patterns with `*` and `?` that pick series. Without them it takes all.
@@ -216,9 +236,9 @@ impl Stages {
     }
 }
 
-impl<D, R> PlanFile<D, R> {
+impl<D, R, K> PlanFile<D, R, K> {
     pub fn of(stage: Stages) -> Self {
-        let source = Selection::default();
+        let source = Source::stored();
         PlanFile {
             name: None,
             seed: 0,
@@ -235,7 +255,7 @@ impl<D, R> PlanFile<D, R> {
         let listed =
             self.stage.0.iter().cloned().zip(1..).map(|(Listed { kind, meter, channel }, number)| Stage {
                 kind,
-                selections: [self.source.clone(), Selection { meter, channel }],
+                selections: [self.source.selection(), Selection { meter, channel }],
                 number,
             });
         let mut stages: Vec<Stage> = listed.collect();
@@ -252,7 +272,7 @@ impl<D, R> PlanFile<D, R> {
         let is_edge = tier == Tier::Edge;
         Plan {
             stages,
-            source: if is_edge { Selection::default() } else { self.source.clone() },
+            source: if is_edge { Selection::default() } else { self.source.selection() },
             seed: self.seed,
             heartbeat: is_edge.then_some(self.heartbeat),
         }
@@ -295,6 +315,19 @@ impl Plan {
             seed: self.seed,
             heartbeat: None,
         })
+    }
+
+    /// Whether it has a `bernoulli`.
+    pub fn samples_the_fleet(&self) -> bool {
+        self.stages.iter().any(|stage| matches!(stage.kind, Kind::Bernoulli(_)))
+    }
+
+    /// Whether a change from the one to the other leaves the first `bernoulli` as it is, with all that feeds it.
+    pub fn draws_like(&self, other: &Plan) -> bool {
+        let [own, others] = [self, other]
+            .map(|plan| plan.stages.iter().filter(|stage| stage.kind.role() == Role::Transforms));
+        let mut same = own.zip(others).take_while(|(own, other)| own.does_the_same(other));
+        self.seed == other.seed && same.any(|(stage, _)| matches!(stage.kind, Kind::Bernoulli(_)))
     }
 
     /// Whether other readings may come out than went in.

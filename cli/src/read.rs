@@ -37,7 +37,11 @@ pub struct Read {
 }
 
 pub fn load_plan(path: Option<&Path>) -> Result<PlanFile> {
-    path.map_or(Ok(PlanFile::of(Stages::default())), wattmesh_node::config::load)
+    let file: PlanFile = path.map_or(Ok(PlanFile::of(Stages::default())), wattmesh_node::config::load)?;
+    if file.source.kafka.is_some() {
+        warn!("the plan runs on these files; only an aggregator reads its [source.kafka]");
+    }
+    Ok(file)
 }
 
 impl Read {

@@ -4,6 +4,7 @@ mod history;
 mod orders;
 mod plans;
 pub mod replays;
+pub mod samples;
 mod status;
 mod types;
 

@@ -25,13 +25,14 @@ pub fn routes() -> Router<Arc<Hub>> {
         .route("/api/v1/plans/{name}/start", post(start))
         .route("/api/v1/plans/{name}/stop", post(stop))
         .route("/api/v1/plan-changes", get(changes))
+        .merge(super::samples::routes())
 }
 
-fn wrong(cause: anyhow::Error) -> Failure {
+pub(super) fn wrong(cause: anyhow::Error) -> Failure {
     Failure(StatusCode::BAD_REQUEST, cause)
 }
 
-fn unknown(name: &str) -> Failure {
+pub(super) fn unknown(name: &str) -> Failure {
     Failure(StatusCode::NOT_FOUND, anyhow!("there is no plan named {name}"))
 }
 

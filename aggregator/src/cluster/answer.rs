@@ -15,6 +15,7 @@ use crate::hub::errands::{
 use crate::hub::queries::{self, Query};
 use crate::hub::{Call, Hub};
 use crate::partition::Partition;
+use crate::plans::{AskSite, ShowSamples};
 
 pub async fn answer(hub: &Arc<Hub>, partition: Arc<Partition>, name: &str, request: &[u8]) -> Result<Body> {
     macro_rules! dispatch {
@@ -31,7 +32,7 @@ pub async fn answer(hub: &Arc<Hub>, partition: Arc<Partition>, name: &str, reque
     }
     dispatch! {
         calls: Deliver, Tell, HearGateways, Settle, Prepare, Describe, Introduce, Acknowledge, Silences, NewSilence,
-            EndSilence, Retirement, EndReplay, ChangePlan, Brief, ShowPlans, ReadItems, ReadPages;
+            EndSilence, Retirement, EndReplay, ChangePlan, Brief, ShowPlans, ReadItems, ReadPages, AskSite, ShowSamples;
         queries: ReadingsFilter, AlertsFilter
     }
 }

@@ -5,7 +5,7 @@ mod file;
 mod http;
 mod influx;
 mod json;
-mod kafka;
+pub mod kafka;
 mod mqtt;
 mod tls;
 
@@ -18,6 +18,7 @@ use wattmesh_node::mqtt::Mqtt;
 use wattmesh_protocol::{Alert, Catalog, Reading, SeriesId, Severity};
 
 pub use self::file::Mark;
+pub use self::json::ReadingJson;
 use crate::kafka::Connection;
 
 /// How long a server may take over one request.
@@ -39,6 +40,9 @@ pub enum Kind {
     Influx(influx::Settings),
     Webhook(alerts::Webhook),
     Alertmanager(alerts::Alertmanager),
+    /// Given to a plan with `bernoulli` and no destination of readings, so that a feed keeps its samples.
+    #[serde(skip)]
+    Api,
 }
 
 /// What the aggregator's own settings give to destinations.
@@ -134,6 +138,18 @@ pub trait Sink: Send {
     }
 }
 
+struct Nowhere;
+
+impl Sink for Nowhere {
+    fn capacity(&self) -> usize {
+        usize::MAX
+    }
+
+    fn send(&mut self, _: Load<'_>) -> Result<Shortfall, Failure> {
+        Ok(Shortfall::default())
+    }
+}
+
 impl Kind {
     pub fn name(&self) -> &'static str {
         match self {
@@ -143,6 +159,7 @@ impl Kind {
             Kind::Influx(_) => "influx",
             Kind::Webhook(_) => "webhook",
             Kind::Alertmanager(_) => "alertmanager",
+            Kind::Api => "api",
         }
     }
 
@@ -151,17 +168,18 @@ impl Kind {
         match self {
             Kind::File(file) => file.path.0.display().to_string(),
             Kind::Mqtt(mqtt) => mqtt.target(),
-            Kind::Kafka(kafka) => kafka.target(),
+            Kind::Kafka(kafka) => kafka.topic().target(),
             Kind::Influx(influx) => influx.url.to_string(),
             Kind::Webhook(webhook) => webhook.url.to_string(),
             Kind::Alertmanager(alertmanager) => alertmanager.url.to_string(),
+            Kind::Api => "samples and estimates".into(),
         }
     }
 
     /// `None` for a destination of readings.
     pub fn min_severity(&self) -> Option<Severity> {
         match self {
-            Kind::File(_) | Kind::Mqtt(_) | Kind::Influx(_) => None,
+            Kind::File(_) | Kind::Mqtt(_) | Kind::Influx(_) | Kind::Api => None,
             Kind::Kafka(kafka) => kafka.min_severity(),
             Kind::Webhook(webhook) => Some(webhook.min_severity),
             Kind::Alertmanager(alertmanager) => Some(alertmanager.min_severity),
@@ -185,7 +203,7 @@ impl Kind {
     /// What can be checked with no aggregator.
     pub fn check(&self) -> Result<()> {
         match self {
-            Kind::File(_) => Ok(()),
+            Kind::File(_) | Kind::Api => Ok(()),
             Kind::Mqtt(mqtt) => mqtt.check(),
             Kind::Kafka(kafka) => kafka.check(),
             Kind::Influx(influx) => influx.check(),
@@ -211,6 +229,7 @@ impl Kind {
             Kind::Influx(influx) => Box::new(influx.open(site)?),
             Kind::Webhook(webhook) => Box::new(webhook.open(site)?),
             Kind::Alertmanager(alertmanager) => Box::new(alertmanager.open(site)?),
+            Kind::Api => Box::new(Nowhere),
         })
     }
 }

@@ -134,7 +134,7 @@ impl Call for ShowPlans {
     type Reply = Vec<PlanStatus>;
 
     async fn serve(self, hub: &Arc<Hub>, partition: &Partition) -> Result<Vec<PlanStatus>> {
-        hub.plans.refresh(hub).await?.statuses(hub.layout, partition.number)
+        hub.plans.refresh(hub).await?.statuses(hub, partition.number)
     }
 }
 

@@ -91,6 +91,11 @@ impl Book {
         self.last_number + 1
     }
 
+    /// Whether a plan has the feed, or may get it in a change that has yet to be heard of.
+    pub fn may_have(&self, feed: FeedId) -> bool {
+        feed.born > self.last_number || self.plans.values().any(|plan| plan.feeds.contains(&feed))
+    }
+
     /// The act that makes this the plan's text. Each destination takes over the feed of the one that it
     /// replaces: that of the same name, else of the same settings, else in the same position.
     pub fn define(&self, plan: &str, spec: &Spec) -> Act {

@@ -3,7 +3,6 @@
 //! Its checkpoint holds its place, its stages, what waits to be sent and how long its file was, all as of
 //! one moment. So a restart sends again only what came after that, and first cuts it out of a file.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread;
@@ -19,11 +18,14 @@ use wattmesh_node::{Backoff, clock};
 use wattmesh_protocol::timestamp;
 
 use super::Surroundings;
-use super::book::{Entry, FeedId};
-use super::follower::{Course, Follower};
+use super::book::FeedId;
+use super::flow::Losses;
+use super::follower::Follower;
+use super::orders::{Orders, Progress, Tally};
 use super::source::Source;
-use super::types::{LastError, StageStatus};
-use crate::destinations::{Failure, Kind, Mark, Shortfall, Sink};
+use super::topic::Outage;
+use super::types::LastError;
+use crate::destinations::{Failure, Mark, Shortfall, Sink};
 use crate::hub::{RETRY_AFTER, Unavailable};
 use crate::partition::store::Ends;
 
@@ -32,49 +34,6 @@ const CHECKPOINT_EVERY: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// A feed that is stopped or removed first finishes a backlog up to this size. With more it halts at once.
 const FINISHES: u64 = 1 << 18;
-
-/// What a feed is to do. When their sender is dropped, it takes a checkpoint and ends.
-#[derive(Clone)]
-pub struct Orders {
-    pub name: String,
-    pub plan: Arc<Entry>,
-    /// Of its destination.
-    pub index: usize,
-    pub removed_at: Option<Ends>,
-}
-
-impl Orders {
-    fn kind(&self) -> &Kind {
-        &self.plan.latest().spec.destinations[self.index].kind
-    }
-
-    pub fn course(&self) -> Course<'_> {
-        Course { plan: &self.plan, min_severity: self.kind().min_severity() }
-    }
-
-    fn title(&self) -> String {
-        format!("plan {}, destination {}", self.name, self.plan.latest().spec.label(self.index))
-    }
-}
-
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Tally {
-    pub delivered: u64,
-    pub dropped: BTreeMap<String, u64>,
-    pub last_error: Option<LastError>,
-}
-
-/// How a feed stands, for `plan show`.
-#[derive(Clone, Default)]
-pub struct Progress {
-    pub revision: u64,
-    /// Readings or alerts that it has read.
-    pub read: u64,
-    pub waiting: u64,
-    pub stages: Vec<StageStatus>,
-    pub tally: Tally,
-    pub is_failing: bool,
-}
 
 #[derive(Serialize, Deserialize)]
 struct Checkpoint {
@@ -91,7 +50,7 @@ pub struct Feed {
     checkpoint_took: Duration,
     orders: Orders,
     source: Source,
-    /// A partition that it must read is away.
+    /// A partition or a topic that it must read is away.
     is_stalled: bool,
     around: Arc<Surroundings>,
     sink: Option<Box<dyn Sink>>,
@@ -157,7 +116,10 @@ impl Feed {
             if is_idle {
                 let read_again = self.is_stalled.then(|| Instant::now() + RETRY_AFTER);
                 let wake = self.retry_at.or(read_again).or(self.reminder_due());
-                let wake = [wake, self.checkpoint_due].into_iter().flatten().min();
+                let wake = [wake, self.checkpoint_due, self.state.follower.wake_at.take()]
+                    .into_iter()
+                    .flatten()
+                    .min();
                 thread::park_timeout(
                     wake.map_or(LONGEST_PAUSE, |wake| wake.saturating_duration_since(Instant::now())),
                 );
@@ -177,25 +139,37 @@ impl Feed {
     }
 
     fn step_or_stall(&mut self, ends: Ends) -> Result<bool> {
+        let before = self.state.follower.coordinator.traffic;
         let stepped = self.step(ends);
+        self.around.count_traffic(before, self.state.follower.coordinator.traffic);
         self.is_stalled = stepped.is_err();
-        stepped.or_else(|error| {
-            self.note_error(error.downcast::<Unavailable>()?.to_string(), "it will be read later");
-            Ok(true)
-        })
+        match stepped {
+            Err(error) if error.is::<Unavailable>() || error.is::<Outage>() => {
+                self.note_error(error.to_string(), "it will be read later");
+                Ok(true)
+            }
+            stepped => stepped,
+        }
     }
 
     /// Sends one load or reads a stretch of the log, and says whether it must now wait.
     fn step(&mut self, ends: Ends) -> Result<bool> {
         let (follower, course) = (&mut self.state.follower, self.orders.course());
         let halt = self.orders.plan.stopped_at.or(self.orders.removed_at).map(|halt| halt.earliest(ends));
+        follower.watch_topic(course, &self.around.site)?;
         if follower.flow.waiting() > 0 {
             if self.retry_at.is_some_and(|retry| Instant::now() < retry) {
                 return Ok(true);
             }
             self.send()?;
         } else if halt.is_some_and(|halt| follower.unread(course, halt) > FINISHES)
-            || follower.advance(course, &mut self.source, halt.unwrap_or(ends), clock::wall())?
+            || follower.advance(
+                course,
+                &mut self.source,
+                halt.unwrap_or(ends),
+                halt.is_some(),
+                clock::wall(),
+            )?
         {
             if halt.is_some() && !self.is_flushed {
                 follower.flow.flush(course.terms(follower.revision));
@@ -207,9 +181,11 @@ impl Feed {
                 return Ok(true);
             }
         }
-        let (thinned, shed) = std::mem::take(&mut self.state.follower.flow.left_out);
-        self.count_dropped("thinned", thinned);
-        self.count_dropped("shed", shed);
+        let Losses { counts, cause } = std::mem::take(&mut self.state.follower.flow.losses);
+        counts.into_iter().for_each(|(reason, count)| self.count_dropped(reason, count));
+        if let Some(cause) = cause {
+            self.note_error(cause, "it is dropped");
+        }
         // A large state is saved less often.
         self.checkpoint_due.get_or_insert(Instant::now() + CHECKPOINT_EVERY.max(20 * self.checkpoint_took));
         Ok(false)
@@ -346,19 +322,7 @@ impl Feed {
 
     fn report(&self) {
         let Checkpoint { follower, tally, .. } = &self.state;
-        let stages = follower.flow.pipeline.counts().into_iter().map(|(kind, counts)| StageStatus {
-            kind: kind.into(),
-            taken: counts.taken,
-            passed: counts.passed,
-            held: counts.held,
-        });
-        self.progress.send_replace(Progress {
-            revision: follower.revision,
-            read: follower.position(self.orders.course()).items,
-            waiting: follower.flow.waiting() as u64,
-            stages: stages.collect(),
-            tally: tally.clone(),
-            is_failing: self.retry_at.is_some() || self.is_stalled,
-        });
+        let is_failing = self.retry_at.is_some() || self.is_stalled;
+        self.progress.send_replace(Progress::of(follower, self.orders.course(), tally, is_failing));
     }
 }

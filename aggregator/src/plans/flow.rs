@@ -1,19 +1,21 @@
-//! What one feed makes of the stored stream. It does no I/O and reads no clock.
+//! What one feed makes of its source. It does no I/O and reads no clock.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
+use wattmesh_analytics::bernoulli::{Refusal, Reply, Share};
 use wattmesh_analytics::{Pipeline, Report, Supply};
 use wattmesh_monitor::Change;
 use wattmesh_protocol::{
-    Alert, AlertId, Catalog, Columns, Flags, Millis, Reading, Run, Scope, SeriesId, Severity,
+    Alert, AlertId, Catalog, Columns, Flags, Millis, Reading, Scope, Series, SeriesId, Severity,
 };
 
 use super::Spec;
-use super::spec::{Shed, Start};
+use super::shelf::Shelf;
+use super::spec::Shed;
 use crate::destinations::{Load, Notice};
-use crate::detection::replays;
 use crate::partition::record::Record;
 
 #[derive(Serialize, Deserialize)]
@@ -21,21 +23,48 @@ pub struct Flow {
     pub pipeline: Pipeline,
     catalog: Catalog,
     /// Older readings and alerts are passed over.
-    since: Millis,
+    pub since: Millis,
     /// What the stages have given and the destination does not have yet. It suits any destination,
     /// so one that replaces another goes on with it.
     readings: VecDeque<(SeriesId, Reading)>,
     alerts: VecDeque<Notice>,
     /// The alerts that the destination was last told are firing.
     firing: BTreeMap<AlertId, Alert>,
+    /// Only a feed of readings fills it.
+    pub shelf: Arc<Shelf>,
     /// The delivery that is being read. Empty at a checkpoint.
     #[serde(skip)]
     columns: Columns,
     #[serde(skip)]
     unpacked: Columns,
-    /// Readings that stages left out and that were shed, until the feed collects the counts.
     #[serde(skip)]
-    pub left_out: (u64, u64),
+    pub losses: Losses,
+}
+
+/// What will never reach the destination, until the feed collects it.
+#[derive(Default)]
+pub struct Losses {
+    /// By reason.
+    pub counts: BTreeMap<&'static str, u64>,
+    /// Of the last that was not meant to be lost.
+    pub cause: Option<String>,
+}
+
+impl Losses {
+    pub fn add(&mut self, reason: &'static str, count: u64, cause: Option<String>) {
+        *self.counts.entry(reason).or_default() += count;
+        self.cause = cause.or(self.cause.take());
+    }
+}
+
+fn enlist(catalog: &mut Catalog, series: Series, readings: usize, losses: &mut Losses) -> Option<SeriesId> {
+    let is_thinned = series.thinned;
+    let id = catalog
+        .intern(series)
+        .map_err(|error| losses.add("unfit", readings as u64, Some(error.to_string())))
+        .ok()?;
+    catalog[id].thinned = is_thinned;
+    Some(id)
 }
 
 /// What the flow's next step is done under.
@@ -53,17 +82,15 @@ impl Terms<'_> {
         self.min_severity.is_some() && !self.spec.stages.detects()
     }
 
-    fn takes(&self, meter: &str, channel: &str) -> bool {
-        (self.spec.delivery.replayed || !meter.starts_with(replays::PREFIX))
-            && self.spec.source.takes(meter, channel)
-    }
-
     /// An alert about many meters is taken for its subject, or for any of them. With no channel it is about all.
     fn takes_alert(&self, Alert { scope, channel, .. }: &Alert) -> bool {
-        let channel =
-            if channel.is_empty() { self.spec.source.channel.as_deref().unwrap_or("") } else { channel };
+        let channel = if channel.is_empty() {
+            self.spec.sieve.source.channel.as_deref().unwrap_or("")
+        } else {
+            channel
+        };
         let meters = if let Scope::Many { meters, .. } = scope { &meters[..] } else { &[] };
-        meters.iter().chain([scope.name()]).any(|name| self.takes(name, channel))
+        meters.iter().chain([scope.name()]).any(|name| self.spec.sieve.takes(name, channel))
     }
 }
 
@@ -72,44 +99,50 @@ impl Flow {
         Flow {
             pipeline: Pipeline::new(spec.stages.clone()),
             catalog: Catalog::default(),
-            since: if let Start::Time(time) = spec.delivery.start { time } else { Millis::MIN },
+            since: spec.delivery.start.since(),
             readings: VecDeque::new(),
             alerts: VecDeque::new(),
             firing: BTreeMap::new(),
             columns: Columns::default(),
             unpacked: Columns::default(),
-            left_out: (0, 0),
+            shelf: Arc::default(),
+            losses: Losses::default(),
         }
     }
 
     /// Adds a batch to the delivery. The stages see it at [`end_delivery`](Self::end_delivery).
     pub fn take(&mut self, record: &Record, terms: Terms<'_>) -> Result<()> {
-        let unpacked = &mut self.unpacked;
-        if !record.summary.overlaps(&(self.since..Millis::MAX)) {
-            return Ok(());
+        let Flow { catalog, since, columns, unpacked, losses, .. } = self;
+        let number = |series, readings| enlist(catalog, series, readings, losses);
+        terms.spec.sieve.sift(record, *since, unpacked, columns, number)
+    }
+
+    /// The same for what a topic gave.
+    pub fn take_rows(&mut self, rows: Vec<(Series, Reading)>, terms: Terms<'_>) {
+        let (Flow { catalog, since, columns, losses, .. }, sieve) = (self, &terms.spec.sieve);
+        let mut rows: Vec<_> = (rows.into_iter())
+            .filter(|(series, reading)| reading.time >= *since && sieve.takes(&series.meter, &series.channel))
+            .filter_map(|(series, reading)| Some((enlist(catalog, series, 1, losses)?, reading)))
+            .collect();
+        rows.sort_by_key(|(series, _)| *series);
+        for (series, reading) in rows {
+            columns.add(reading);
+            columns.end_run(series);
         }
-        let all_series = record.batch.block.unpack(unpacked)?;
-        if terms.spec.stages.flags_outliers() {
-            unpacked.flags.iter_mut().for_each(|flags| flags.remove(Flags::OUTLIER));
-        }
-        for (mut series, run) in all_series.into_iter().zip(unpacked.runs()) {
-            record.rename(&mut series.meter);
-            if !terms.takes(&series.meter, &series.channel) {
-                continue;
-            }
-            let is_thinned = series.thinned;
-            let id = self.catalog.intern(series)?;
-            self.catalog[id].thinned = is_thinned;
-            if run.times.iter().all(|time| *time >= self.since) {
-                self.columns.push(Run { series: id, ..run });
-            } else {
-                run.readings()
-                    .filter(|reading| reading.time >= self.since)
-                    .for_each(|kept| self.columns.add(kept));
-                self.columns.end_run(id);
-            }
-        }
-        Ok(())
+        sieve.unflag(&mut columns.flags);
+    }
+
+    /// In place of deliveries: takes in what the sites offer of them.
+    pub fn gather(
+        &mut self,
+        step: &[Share],
+        replies: &[Reply],
+        terms: Terms<'_>,
+        shed: Option<Shed>,
+    ) -> Result<(), Refusal> {
+        self.run(terms, shed, |pipeline, catalog, out, report| {
+            pipeline.gather(step, replies, catalog, out, report)
+        })
     }
 
     pub fn abandon_delivery(&mut self) {
@@ -147,7 +180,22 @@ impl Flow {
 
     pub fn retune(&mut self, terms: Terms<'_>) {
         let stages = terms.spec.stages.clone();
+        let draws_alike = stages.draws_like(self.pipeline.plan());
         self.run(terms, None, |pipeline, catalog, out, report| pipeline.retune(stages, catalog, out, report));
+        if !terms.spec.stages.samples_the_fleet() {
+            self.shelf = Arc::default();
+        } else if !draws_alike {
+            Arc::make_mut(&mut self.shelf).seal();
+        }
+    }
+
+    /// Ends the old source's windows and alerts, and forgets what the stages learned of it.
+    pub fn change_source(&mut self, now: Millis, terms: Terms<'_>) {
+        self.flush(terms);
+        self.resolve_all(now, terms);
+        Arc::make_mut(&mut self.shelf).seal();
+        (self.pipeline, self.since) =
+            (Pipeline::new(terms.spec.stages.clone()), terms.spec.delivery.start.since());
     }
 
     /// Ends the windows that are open.
@@ -155,14 +203,20 @@ impl Flow {
         self.run(terms, None, Pipeline::flush);
     }
 
-    fn run(
+    fn run<T>(
         &mut self,
         terms: Terms<'_>,
         shed: Option<Shed>,
-        step: impl FnOnce(&mut Pipeline, &mut Catalog, &mut Columns, &mut Report),
-    ) {
+        step: impl FnOnce(&mut Pipeline, &mut Catalog, &mut Columns, &mut Report) -> T,
+    ) -> T {
         let mut report = Report::default();
-        step(&mut self.pipeline, &mut self.catalog, &mut self.columns, &mut report);
+        if terms.min_severity.is_none() {
+            self.pipeline.keep_samples();
+        }
+        let outcome = step(&mut self.pipeline, &mut self.catalog, &mut self.columns, &mut report);
+        for sample in self.pipeline.take_samples() {
+            Arc::make_mut(&mut self.shelf).add(sample);
+        }
         if terms.min_severity.is_some() {
             report.findings.alerts.into_iter().for_each(|alert| self.tell(alert, terms));
         } else {
@@ -173,10 +227,11 @@ impl Flow {
                     .filter_map(|reading| shed.map_or(Some(reading), |shed| shed.draw(reading)));
                 self.readings.extend(kept.map(|reading| (run.series, reading)));
             }
-            self.left_out.0 += report.left_out;
-            self.left_out.1 += (before + self.columns.len() - self.readings.len()) as u64;
+            self.losses.add("thinned", report.left_out, None);
+            self.losses.add("shed", (before + self.columns.len() - self.readings.len()) as u64, None);
         }
         self.columns.clear();
+        outcome
     }
 
     /// Queues a revision if the destination wants it. One that has heard of an alert hears it to its end.

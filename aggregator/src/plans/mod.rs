@@ -1,4 +1,4 @@
-//! Plans over the stored stream: the book of them, and a feed for each of their destinations.
+//! Plans over the stored stream or a topic: the book of them, and a feed for each of their destinations.
 //!
 //! Home has the changes to the plans. Each node keeps its book up with those, and runs the plans that
 //! go with the partitions it has.
@@ -7,16 +7,22 @@ mod book;
 mod feed;
 mod flow;
 mod follower;
+mod orders;
 mod registry;
+mod shelf;
+mod sieve;
+mod sites;
 mod source;
 mod spec;
+mod steps;
+mod topic;
 pub mod types;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use serde::Deserialize;
 use tokio::sync::{Mutex, OwnedMutexGuard, watch};
 use wattmesh_node::daemon::fail;
@@ -26,7 +32,12 @@ use wattmesh_node::mqtt::Mqtt;
 use self::book::FeedId;
 pub use self::book::{Act, Change};
 pub use self::registry::Registry;
+pub use self::shelf::{Pick, ShowSamples, Summary};
+#[cfg(feature = "kafka")]
+pub use self::sites::AskSite;
+use self::sites::Sites;
 pub use self::spec::{Spec, check_name};
+use self::types::Traffic;
 use crate::destinations::Site;
 use crate::hub::calls::{Brief, Wait};
 use crate::hub::{Hub, RETRY_AFTER, Unavailable};
@@ -55,9 +66,20 @@ struct Surroundings {
     metrics: Metrics,
     delivered: Counter,
     failures: Counter,
+    /// Calls, replies, offers and fetched readings.
+    traffic: [Counter; 4],
+    /// Those of this node's partitions, for feeds on any node.
+    sites: Sites,
 }
 
 impl Surroundings {
+    fn count_traffic(&self, before: Traffic, after: Traffic) {
+        let [before, after] = [before, after].map(|one| [one.calls, one.replies, one.offers, one.fetched]);
+        for (counter, (before, after)) in self.traffic.iter().zip(before.into_iter().zip(after)) {
+            counter.inc_by(after - before);
+        }
+    }
+
     fn checkpoint_file(&self, FeedId { born, index }: FeedId) -> PathBuf {
         self.checkpoints.join(format!("{born}-{index}"))
     }
@@ -91,6 +113,13 @@ impl Plans {
             metrics: metrics.clone(),
             delivered: metrics.add("plan_deliveries", "Readings and alerts that plans' destinations took"),
             failures: metrics.add("plan_failures", "Attempts at a destination that will be made again"),
+            traffic: [
+                metrics.add("plan_site_calls", "Calls that plans' `bernoulli` stages made to partitions"),
+                metrics.add("plan_site_replies", "Replies to those calls"),
+                metrics.add("plan_site_offers", "Readings in those replies"),
+                metrics.add("plan_fetched_readings", "Readings that plans fetched whole from partitions"),
+            ],
+            sites: Sites::default(),
         });
         Plans {
             registry: Arc::new(Mutex::new(Registry::new(around.clone()))),
@@ -156,8 +185,7 @@ impl Plans {
 
     /// Checks what only an aggregator can know about a plan that is to run.
     pub fn check(&self, spec: &Spec) -> Result<()> {
-        ensure!(spec.has_destinations(), "a plan in an aggregator needs a [[destination]]");
-        spec.check_each(|_, kind| kind.check_at(&self.around.site))
+        spec.check_at(&self.around.site)
     }
 
     /// Waits for each feed's last checkpoint. Windows stay open, since the stream goes on at the next start.

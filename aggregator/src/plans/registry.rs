@@ -12,12 +12,13 @@ use wattmesh_node::daemon::fail;
 use wattmesh_node::disk;
 
 use super::book::{Book, Entry, FeedId};
-use super::feed::{Feed, Orders, Progress};
+use super::feed::Feed;
+use super::orders::{Orders, Progress};
+use super::shelf::Shelf;
 use super::source::Source;
-use super::types::{DestinationStatus, PlanStatus};
+use super::types::{DestinationStatus, PlanStatus, Traffic};
 use super::{Spec, Surroundings, follower};
 use crate::hub::Hub;
-use crate::layout::Layout;
 use crate::partition::store::{Bulletin, Ends};
 
 struct Handle {
@@ -63,6 +64,9 @@ impl Registry {
         self.around.ends.send_modify(|known| *known = known.latest(ends));
         self.feeds.retain(|_, feed| !feed.thread.is_finished());
         self.open_feeds(hub)?;
+        self.around
+            .sites
+            .drop_stale(|feed, partition| self.book.may_have(feed) && hub.local(partition).is_some());
         self.feeds.values().for_each(|feed| feed.thread.thread().unpark());
         Ok(())
     }
@@ -99,7 +103,7 @@ impl Registry {
             }
             opened.push((
                 id,
-                Feed::open(id, orders.clone(), self.around.clone(), Source::new(hub.clone()))?,
+                Feed::open(id, orders.clone(), self.around.clone(), Source::new(hub.clone(), id))?,
                 orders,
             ));
         }
@@ -159,30 +163,44 @@ impl Registry {
     }
 
     /// Of the plans that go with the partition.
-    pub fn statuses(&self, layout: Layout, partition: u8) -> Result<Vec<PlanStatus>> {
-        let plans = self.book.plans.iter().filter(|(_, plan)| plan.partition(layout) == partition);
+    pub fn statuses(&self, hub: &Hub, partition: u8) -> Result<Vec<PlanStatus>> {
+        let node = (!hub.layout.is_single()).then_some(&*hub.name);
+        let plans = self.book.plans.iter().filter(|(_, plan)| plan.partition(hub.layout) == partition);
         plans
             .map(|(name, plan)| {
-                self.status(name, plan).with_context(|| format!("plan {name} has yet to start"))
+                self.status(name, plan, node).with_context(|| format!("plan {name} has yet to start"))
             })
             .collect()
     }
 
-    fn status(&self, name: &str, plan: &Entry) -> Option<PlanStatus> {
+    /// That of the plan's oldest feed of readings, or of a later one while that is failing.
+    pub(super) fn shelf(&self, name: &str) -> Result<Arc<Shelf>> {
+        let feeds = self.book.plans.get(name).into_iter().flat_map(|plan| &plan.feeds);
+        let shelves = feeds.filter_map(|id| {
+            let feed = self.feeds.get(id).filter(|feed| !feed.orders.borrow().kind().takes_alerts())?;
+            let progress = feed.progress.borrow();
+            Some(((progress.is_failing, id), progress.shelf.clone()))
+        });
+        let best = shelves.min_by_key(|(rank, _)| *rank);
+        best.map(|(_, shelf)| shelf).with_context(|| format!("plan {name} has yet to start"))
+    }
+
+    fn status(&self, name: &str, plan: &Entry, node: Option<&str>) -> Option<PlanStatus> {
         let (spec, ends) = (&plan.latest().spec, *self.around.ends.borrow());
-        let (mut destinations, mut counts) = (Vec::new(), Vec::new());
+        let (mut destinations, mut counts, mut all_traffic) = (Vec::new(), Vec::new(), Traffic::default());
         for (index, id) in plan.feeds.iter().enumerate() {
             let (feed, kind) = (self.feeds.get(id)?, &spec.destinations[index].kind);
-            let Progress { revision, read, waiting, stages, tally, is_failing } =
+            let Progress { revision, read, lag, waiting, stages, tally, is_failing, traffic, .. } =
                 feed.progress.borrow().clone();
             let orders = feed.orders.borrow();
             let terms = orders.course().terms(revision);
+            all_traffic += traffic;
             counts.push(((!terms.relays_alerts(), revision, read), stages));
             destinations.push(DestinationStatus {
                 name: spec.label(index),
                 kind: kind.name().into(),
                 target: kind.target(),
-                backlog: follower::side(ends, terms).items.saturating_sub(read) + waiting,
+                backlog: lag.unwrap_or(follower::side(ends, terms).items.saturating_sub(read)) + waiting,
                 delivered: tally.delivered,
                 dropped: tally.dropped,
                 failing: is_failing,
@@ -191,7 +209,16 @@ impl Registry {
         }
         let (_, stages) = counts.into_iter().max_by_key(|(reach, _)| *reach)?;
         let (running, revision) = (plan.stopped_at.is_none(), plan.latest().number);
-        Some(PlanStatus { name: name.into(), running, revision, stages, destinations })
+        Some(PlanStatus {
+            name: name.into(),
+            running,
+            revision,
+            stages,
+            destinations,
+            source: spec.topic.as_ref().map(|source| source.topic().target()),
+            node: node.map(String::from),
+            traffic: all_traffic,
+        })
     }
 }
 

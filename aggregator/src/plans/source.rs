@@ -6,6 +6,7 @@ use std::sync::Arc;
 use tokio::runtime::Handle;
 use wattmesh_node::disk::Cursor;
 
+use super::book::FeedId;
 use crate::hub::calls::{ReadItems, ReadPages, Stretch};
 use crate::hub::{Hub, Unavailable};
 use crate::layout::HOME;
@@ -15,7 +16,8 @@ use crate::partition::record::Item;
 /// Its methods block, so it is for a feed's own thread.
 pub struct Source {
     pub hub: Arc<Hub>,
-    runtime: Handle,
+    pub feed: FeedId,
+    pub runtime: Handle,
     items: BTreeMap<u8, Ahead<Item>>,
     pages: Ahead<Page>,
 }
@@ -38,6 +40,12 @@ impl<T> Ahead<T> {
         at: &mut Cursor,
         fetch: impl FnOnce(Cursor) -> Result<Stretch<T>, Unavailable>,
     ) -> Result<Option<T>, Unavailable> {
+        // Sites may have read the first of them.
+        while self.start < *at
+            && let Some((_, end)) = self.records.pop_front()
+        {
+            self.start = end;
+        }
         if self.records.is_empty() || self.start != *at {
             self.records = fetch(*at)?.into();
         }
@@ -48,8 +56,8 @@ impl<T> Ahead<T> {
 }
 
 impl Source {
-    pub fn new(hub: Arc<Hub>) -> Source {
-        Source { hub, runtime: Handle::current(), items: BTreeMap::new(), pages: Ahead::default() }
+    pub fn new(hub: Arc<Hub>, feed: FeedId) -> Source {
+        Source { hub, feed, runtime: Handle::current(), items: BTreeMap::new(), pages: Ahead::default() }
     }
 
     /// The record at a place before the log's end, which it moves on. `None` for a damaged stretch.
@@ -61,7 +69,13 @@ impl Source {
             .next(at, |from| runtime.block_on(hub.call(partition, ReadItems(from))))
     }
 
-    /// The same for the history of alerts.
+    /// Takes back the last record that [`item`](Self::item) gave, which starts here.
+    pub fn put_back(&mut self, partition: u8, item: Option<Item>, start: Cursor) {
+        let ahead = self.items.entry(partition).or_default();
+        ahead.records.push_front((item, std::mem::replace(&mut ahead.start, start)));
+    }
+
+    /// Like `item`, for the history of alerts.
     pub fn page(&mut self, at: &mut Cursor) -> Result<Option<Page>, Unavailable> {
         let Source { hub, runtime, pages, .. } = self;
         pages.next(at, |from| runtime.block_on(hub.call(HOME, ReadPages(from))))

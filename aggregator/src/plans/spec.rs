@@ -5,21 +5,26 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use serde::Deserialize;
-use wattmesh_analytics::{Plan, PlanFile, Selection, Tier};
+use wattmesh_analytics::{Plan, PlanFile, Tier};
 use wattmesh_node::config;
 use wattmesh_protocol::{Instant, Millis, Period};
 
-use crate::destinations::{Destination, Kind};
+use super::sieve::Sieve;
+use super::topic;
+use crate::destinations::{Destination, Kind, Site};
 
 const MAX_BYTES: usize = 64 << 10;
 const MAX_DESTINATIONS: usize = 8;
 const MAX_NAME: usize = 64;
+const WRONG_TOPIC: &str = "[source.kafka] is wrong";
 
 pub struct Spec {
     pub name: Option<String>,
     /// As it was written, with any secrets.
     pub(crate) text: String,
-    pub(crate) source: Selection,
+    /// `None` for the stored stream.
+    pub(crate) topic: Option<topic::Settings>,
+    pub(crate) sieve: Sieve,
     pub(crate) stages: Plan,
     pub(crate) destinations: Vec<Destination>,
     pub(crate) delivery: Delivery,
@@ -43,6 +48,13 @@ pub(crate) enum Start {
     Now,
     Beginning,
     Time(Millis),
+}
+
+impl Start {
+    /// The time of the earliest reading that is wanted.
+    pub fn since(self) -> Millis {
+        if let Start::Time(time) = self { time } else { Millis::MIN }
+    }
 }
 
 impl TryFrom<String> for Start {
@@ -81,16 +93,23 @@ impl Spec {
     /// Checks all that can be checked with no aggregator.
     pub fn parse(text: &str) -> Result<Spec> {
         ensure!(text.len() <= MAX_BYTES, "a plan is at most {MAX_BYTES} bytes");
-        let file: PlanFile<Destination, Delivery> = config::parse(text, Path::new(""))?;
-        let spec = Spec {
-            stages: file.plan(Tier::Stored),
+        let file: PlanFile<Destination, Delivery, topic::Settings> = config::parse(text, Path::new(""))?;
+        let (stages, delivery) = (file.plan(Tier::Stored), file.delivery.unwrap_or_default());
+        let mut spec = Spec {
+            sieve: Sieve {
+                source: file.source.selection(),
+                takes_replayed: delivery.replayed,
+                clears_outliers: stages.flags_outliers(),
+            },
+            stages,
             name: file.name,
             text: text.into(),
-            source: file.source,
+            topic: file.source.kafka,
             destinations: file.destination,
-            delivery: file.delivery.unwrap_or_default(),
+            delivery,
         };
         spec.name.as_deref().map_or(Ok(()), check_name)?;
+        spec.topic.as_ref().map_or(Ok(()), topic::Settings::check).context(WRONG_TOPIC)?;
         let keeps_a_share = spec.delivery.shed.is_none_or(|shed| (1e-6..1.0).contains(&shed.keep));
         ensure!(keeps_a_share, "[delivery] is wrong: `shed.keep` must be from 0.000001 to below 1");
         ensure!(
@@ -108,9 +127,44 @@ impl Spec {
                     "an earlier one has the same `path`"
                 );
             }
+            ensure!(
+                spec.topic.is_none() || !kind.takes_alerts() || spec.stages.detects(),
+                "alerts about a topic's readings need a detector or a `limit` in the plan"
+            );
             kind.check()
         })?;
+        if spec.stages.samples_the_fleet() && spec.destinations.iter().all(|one| one.kind.takes_alerts()) {
+            spec.destinations.push(Destination { name: None, kind: Kind::Api });
+        }
         Ok(spec)
+    }
+
+    /// Checks what only an aggregator can know about a plan that is to run.
+    pub(crate) fn check_at(&self, site: &Site) -> Result<()> {
+        ensure!(
+            self.has_destinations(),
+            "a plan in an aggregator needs a [[destination]] or a `bernoulli` stage"
+        );
+        let source = self.topic.as_ref().map(topic::Settings::topic);
+        if let Some(source) = &source {
+            ensure!(cfg!(feature = "kafka"), "it has [source.kafka], but {}", crate::kafka::NOT_BUILT);
+            source.connection(site).and_then(|connection| connection.check()).context(WRONG_TOPIC)?;
+        }
+        self.check_each(|_, kind| {
+            if let (Some(source), Kind::Kafka(kafka)) = (&source, kind) {
+                ensure!(
+                    !source.is(&kafka.topic(), site),
+                    "its `topic` is the plan's source, which would never end"
+                );
+            }
+            kind.check_at(site)
+        })
+    }
+
+    /// Whether both read the stored stream, or topics of one name.
+    pub(crate) fn has_the_source_of(&self, other: &Spec) -> bool {
+        let [own, other] = [self, other].map(|spec| spec.topic.as_ref().map(|source| source.topic().name));
+        own == other
     }
 
     pub fn has_destinations(&self) -> bool {
@@ -151,6 +205,36 @@ mod tests {
         ] {
             let error = refusal(&format!("kind = 'webhook'\nurl = 'http://localhost'\n{lines}"));
             assert!(error.contains(cause) && !error.contains("hunter2"), "{error}");
+        }
+    }
+
+    #[test]
+    fn a_topic_as_the_source_is_held_to_a_destinations_rules() {
+        let site =
+            Site { output_dir: "/output".into(), secrets_dir: "/secrets".into(), broker: None, kafka: None };
+        let refusal = |lines: &str| {
+            let spec = Spec::parse(&format!(
+                "stage = [{{ kind = 'bernoulli', size = 1, window = 9 }}]\n[source.kafka]\n{lines}"
+            ));
+            format!("{:#}", spec.and_then(|spec| spec.check_at(&site)).unwrap_err())
+        };
+        let own = "topic = 'a'\nbrokers = ['127.0.0.1:1']";
+        let if_built = |cause| if cfg!(feature = "kafka") { cause } else { "--features kafka" };
+        for (lines, cause) in [
+            ("topic = 'wattmesh.mesh.log'".into(), "a cluster's own"),
+            ("topic = 'a'\nproperties.'security.protocol' = 'plaintext'".into(), "needs `brokers`"),
+            ("topic = 'a'\ntimezone = 'Mars'".into(), "not a time zone"),
+            ("topic = 'a'".into(), if_built("in no cluster")),
+            (format!("{own}\nproperties.'ssl.ca.location' = 'a'"), "cannot set"),
+            (format!("{own}\nproperty_files.'sasl.password' = '../a'"), "relative path"),
+            (format!("{own}\nproperty_files.'sasl.password' = 'a'"), if_built("cannot read /secrets/a")),
+            (format!("{own}\n[[destination]]\nkind = 'kafka'\n{own}"), if_built("the plan's source")),
+            (
+                format!("{own}\n[[destination]]\nkind = 'webhook'\nurl = 'http://localhost'"),
+                "need a detector",
+            ),
+        ] {
+            assert!(refusal(&lines).contains(cause), "{}", refusal(&lines));
         }
     }
 

@@ -40,6 +40,32 @@ pub struct PlanStatus {
     /// As counted for the destination that is furthest ahead.
     pub stages: Vec<StageStatus>,
     pub destinations: Vec<DestinationStatus>,
+    /// The topic that it reads. `None` for the stored stream.
+    pub source: Option<String>,
+    /// In a cluster, the node that runs it.
+    pub node: Option<String>,
+    /// Of all its destinations together.
+    pub traffic: Traffic,
+}
+
+/// What has passed between a plan and a cluster's partitions.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Traffic {
+    /// The messages of `bernoulli`: calls to sites, their replies, and the readings in those.
+    pub calls: u64,
+    pub replies: u64,
+    pub offers: u64,
+    /// Readings that came to the plan whole.
+    pub fetched: u64,
+}
+
+impl std::ops::AddAssign for Traffic {
+    fn add_assign(&mut self, other: Traffic) {
+        self.calls += other.calls;
+        self.replies += other.replies;
+        self.offers += other.offers;
+        self.fetched += other.fetched;
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -58,6 +84,7 @@ pub struct DestinationStatus {
     pub kind: String,
     pub target: String,
     /// What is stored and has yet to go through the stages, plus what has and is not delivered.
+    /// A topic's part is counted in messages.
     pub backlog: u64,
     pub delivered: u64,
     /// By reason.

@@ -1,6 +1,7 @@
 //! `wattmesh plan`.
 
 mod editor;
+mod samples;
 mod show;
 mod suggest;
 
@@ -8,6 +9,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use wattmesh_aggregator::api::samples::EstimatesFilter;
 use wattmesh_aggregator::api::{Ack, NewPlan, PlanChange, PlanSpec, check_plan_name};
 
 use crate::client::Client;
@@ -38,6 +40,26 @@ pub enum Plan {
         watch: bool,
         #[arg(long, value_enum, default_value_t = Format::Table)]
         format: Format,
+    },
+    /// List the windows whose samples a plan with `bernoulli` keeps
+    Windows {
+        #[arg(value_parser = name)]
+        name: String,
+        #[arg(long, value_enum, default_value_t = Format::Table)]
+        format: Format,
+    },
+    /// Show the readings that a plan's `bernoulli` drew from one window
+    Sample(OfWindow),
+    /// Estimate the mean and quantiles of all readings in one window, from its sample
+    Estimate {
+        #[command(flatten)]
+        of: OfWindow,
+        /// Of the intervals, from 0.5 to 0.999
+        #[arg(long, default_value_t = EstimatesFilter::default().confidence)]
+        confidence: f64,
+        /// Each from 0 to 1, with commas between them
+        #[arg(long, default_value_t = EstimatesFilter::default().quantiles)]
+        quantiles: String,
     },
     /// Change a plan while it runs, to what a file says or in $EDITOR
     Edit {
@@ -72,6 +94,17 @@ pub struct Named {
     who: Who,
 }
 
+#[derive(clap::Args)]
+pub struct OfWindow {
+    #[arg(value_parser = name)]
+    name: String,
+    /// A time in it, or for a counted window the number of a reading in it
+    #[arg(long, default_value = "latest")]
+    window: String,
+    #[arg(long, value_enum, default_value_t = Format::Table)]
+    format: Format,
+}
+
 fn name(text: &str) -> Result<String> {
     check_plan_name(text).map(|()| text.into())
 }
@@ -103,12 +136,25 @@ impl Plan {
             }
             Plan::Check { file } => {
                 let has_destinations = load(&file)?.1.has_destinations();
-                let caveat =
-                    if has_destinations { "" } else { "; `plan create` also needs a [[destination]]" };
+                let caveat = if has_destinations {
+                    ""
+                } else {
+                    "; `plan create` also needs a [[destination]] or `bernoulli`"
+                };
                 Ok(writeln!(io::stdout(), "{} is valid{caveat}", file.display())?)
             }
             Plan::List { format } => show::list(&client()?, format),
             Plan::Show { name, watch, format } => show::plan(&client()?, &name, watch, format),
+            Plan::Windows { name, format } => samples::windows(&client()?, &name, format),
+            Plan::Sample(of) => samples::sample(&client()?, of),
+            Plan::Estimate { of: OfWindow { name, window, format }, confidence, quantiles } => {
+                samples::estimate(
+                    &client()?,
+                    &name,
+                    &EstimatesFilter { window, confidence, quantiles },
+                    format,
+                )
+            }
             Plan::Edit { name, file: Some(file), who } => {
                 say("Edited", edit(&client()?, &name, &file, &who.by, None)?)
             }

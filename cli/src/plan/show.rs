@@ -54,7 +54,7 @@ pub fn log(client: &Client, name: Option<&str>, format: Format) -> Result<()> {
     })
 }
 
-fn print(format: Format, value: &impl Serialize, as_table: impl FnOnce() -> String) -> Result<()> {
+pub fn print(format: Format, value: &impl Serialize, as_table: impl FnOnce() -> String) -> Result<()> {
     let text = if format == Format::Json { serde_json::to_string(value)? + "\n" } else { as_table() };
     Ok(io::stdout().write_all(text.as_bytes())?)
 }
@@ -68,7 +68,10 @@ fn state(plan: &PlanStatus) -> &'static str {
 }
 
 fn describe(plan: &PlanStatus) -> String {
-    let mut parts = vec![format!("Plan {} is {}, as of change {}.\n", plan.name, state(plan), plan.revision)];
+    let node = plan.node.as_ref().map_or(String::new(), |node| format!(" on {node}"));
+    let mut parts =
+        vec![format!("Plan {} is {}{node}, as of change {}.\n", plan.name, state(plan), plan.revision)];
+    parts.extend(plan.source.iter().map(|topic| format!("It reads the topic {topic}.\n")));
     if !plan.stages.is_empty() {
         let rows = plan.stages.iter().zip(1..).map(|(stage, number)| {
             let [taken, passed, held] =
@@ -76,6 +79,11 @@ fn describe(plan: &PlanStatus) -> String {
             [format!("{number} {}", stage.kind), taken, passed, held]
         });
         parts.push(table(["STAGE", "IN", "OUT", "HELD"], rows));
+    }
+    if plan.node.is_some() && plan.source.is_none() {
+        let counts = [plan.traffic.calls, plan.traffic.replies, plan.traffic.offers, plan.traffic.fetched];
+        let header = ["CALLS TO SITES", "REPLIES", "OFFERS", "FETCHED READINGS"];
+        parts.push(table(header, [counts.map(|count| count.to_string())].into_iter()));
     }
     let row =
         |DestinationStatus { name, kind, target, backlog, delivered, dropped, .. }: &DestinationStatus| {
@@ -101,7 +109,7 @@ fn describe(plan: &PlanStatus) -> String {
     parts.join("\n")
 }
 
-fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
+pub fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
     let rows: Vec<_> = [header.map(String::from)].into_iter().chain(rows).collect();
     let widths: [usize; N] =
         std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));

@@ -2,39 +2,18 @@
 
 #[cfg(feature = "kafka")]
 mod producer;
+mod topic;
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use serde::Deserialize;
 use wattmesh_node::link::Address;
 use wattmesh_protocol::Severity;
 
+pub use self::topic::Topic;
 use super::{Confined, Sink, Site};
-use crate::kafka::{Connection, Value};
-
-/// How the names of a cluster's own topics start. A plan that wrote to one would damage the log.
-const OWN_TOPICS: &str = "wattmesh.";
-
-// Plans come through the API, and librdkafka has properties that read files, load code and run commands.
-// So a plan sets only those of these three lists.
-
-/// These also go with the cluster's connection.
-const TUNING: [&str; 4] = ["client.id", "compression.type", "message.max.bytes", "partitioner"];
-/// Each with its values. Kerberos, the default mechanism, would run a command.
-const CHOICES: [(&str, &[&str]); 2] = [
-    ("security.protocol", &["plaintext", "ssl", "sasl_plaintext", "sasl_ssl"]),
-    ("sasl.mechanism", &["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"]),
-];
-/// Only these may come from files.
-const CREDENTIALS: [&str; 6] = [
-    "sasl.username",
-    "sasl.password",
-    "ssl.ca.pem",
-    "ssl.certificate.pem",
-    "ssl.key.pem",
-    "ssl.key.password",
-];
+use crate::kafka::Value;
 
 #[derive(Clone, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -63,15 +42,16 @@ enum Cargo {
 
 #[derive(Clone, Copy, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Format {
+pub enum Format {
     #[default]
     Json,
     Csv,
 }
 
 impl Settings {
-    pub fn target(&self) -> String {
-        self.own_brokers().map_or(self.topic.clone(), |brokers| format!("{} on {brokers}", self.topic))
+    pub fn topic(&self) -> Topic<'_> {
+        let Settings { topic, brokers, properties, property_files, .. } = self;
+        Topic { name: topic, brokers: brokers.as_deref(), properties, property_files }
     }
 
     pub fn min_severity(&self) -> Option<Severity> {
@@ -79,81 +59,18 @@ impl Settings {
     }
 
     pub fn check(&self) -> Result<()> {
-        let is_plain = self.topic.starts_with(|c: char| c.is_ascii_alphanumeric())
-            && self.topic.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
-        ensure!(
-            is_plain && self.topic.len() <= 249,
-            "`topic` is 1 to 249 letters, digits, `-`, `_` and `.`, and starts with a letter or a digit"
-        );
-        ensure!(
-            !self.topic.starts_with(OWN_TOPICS),
-            "a `topic` that starts with {OWN_TOPICS:?} is a cluster's own"
-        );
         match self.send {
             Cargo::Readings => {
                 ensure!(self.min_severity.is_none(), "`min_severity` needs `send = \"alerts\"`")
             }
             Cargo::Alerts => ensure!(self.format == Format::Json, "the `format` of alerts is always JSON"),
         }
-        self.check_properties()?;
-        self.own_brokers().map_or(Ok(()), |brokers| brokers.check_form())
-    }
-
-    fn check_properties(&self) -> Result<()> {
-        for (name, value) in &self.properties {
-            if let Some((_, values)) = CHOICES.iter().find(|(choice, _)| choice == name) {
-                let is_known = values.iter().any(|known| known.eq_ignore_ascii_case(&value.to_string()));
-                ensure!(is_known, "property {name:?} is one of {}", values.join(", "));
-            } else {
-                let others = [&TUNING[..], &CREDENTIALS].concat();
-                ensure!(
-                    others.contains(&name.as_str()),
-                    "a plan cannot set property {name:?}, only {}, {}",
-                    CHOICES.map(|(choice, _)| choice).join(", "),
-                    others.join(", ")
-                );
-            }
-        }
-        for name in self.property_files.keys() {
-            let is_credential = CREDENTIALS.contains(&name.as_str());
-            ensure!(is_credential, "`property_files` cannot have {name:?}, only {}", CREDENTIALS.join(", "));
-        }
-        // Otherwise a plan could have the cluster's password sent in the clear.
-        for name in self.properties.keys().chain(self.property_files.keys()) {
-            ensure!(
-                self.brokers.is_some() || TUNING.contains(&name.as_str()),
-                "property {name:?} needs `brokers`"
-            );
-        }
-        let protocol = self.properties.get("security.protocol").map(|value| value.to_string().to_lowercase());
-        let logs_in = protocol.is_some_and(|protocol| protocol.starts_with("sasl"));
-        ensure!(
-            !logs_in || self.properties.contains_key("sasl.mechanism"),
-            "SASL needs property \"sasl.mechanism\""
-        );
-        Ok(())
-    }
-
-    /// With no properties yet.
-    fn own_brokers(&self) -> Option<Connection> {
-        Some(Connection { brokers: self.brokers.clone()?, ..Connection::default() })
-    }
-
-    #[cfg_attr(not(feature = "kafka"), allow(dead_code))]
-    fn connection(&self, site: &Site) -> Result<Connection> {
-        let connection = self.own_brokers().or_else(|| site.kafka.clone());
-        let mut connection =
-            connection.context("it needs `brokers`, since the aggregator is in no cluster")?;
-        connection.properties.extend(self.properties.clone());
-        let files =
-            self.property_files.iter().map(|(name, file)| (name.clone(), file.under(&site.secrets_dir)));
-        connection.property_files.extend(files);
-        Ok(connection)
+        self.topic().check()
     }
 
     #[cfg(feature = "kafka")]
     pub fn open(&self, site: &Site) -> Result<Box<dyn Sink>> {
-        Ok(Box::new(producer::Producer::new(self, &self.connection(site)?)?))
+        Ok(Box::new(producer::Producer::new(self, &self.topic().connection(site)?)?))
     }
 
     #[cfg(not(feature = "kafka"))]
@@ -169,6 +86,7 @@ mod tests {
     use wattmesh_node::config;
 
     use super::*;
+    use crate::kafka::Connection;
 
     const OWN: &str = "topic = 'a'\nbrokers = ['127.0.0.1:1']";
 
@@ -226,7 +144,7 @@ mod tests {
     fn the_clusters_login_goes_only_to_the_clusters_brokers() {
         let cluster = "brokers = ['127.0.0.1:2']\nproperties.'sasl.password' = 'hunter2'";
         let site = site(Some(config::parse(cluster, Path::new("")).unwrap()));
-        let connection = |lines: &str| settings(lines).unwrap().connection(&site).unwrap();
+        let connection = |lines: &str| settings(lines).unwrap().topic().connection(&site).unwrap();
 
         let shared = connection("topic = 'a'\nproperties.'compression.type' = 'zstd'");
         assert_eq!(shared.to_string(), "127.0.0.1:2");

@@ -8,7 +8,7 @@ use wattmesh_tests::{Broker, Kafka, assert_same, fails};
 use super::*;
 
 /// A new topic, and a destination's table for it.
-fn topic(kafka: &Kafka, name: &str, partitions: i32, settings: &str) -> (String, String) {
+pub fn topic(kafka: &Kafka, name: &str, partitions: i32, settings: &str) -> (String, String) {
     let (topic, broker) = (kafka.unique(name), kafka.address());
     kafka.create_topic(&topic, partitions);
     let table =

@@ -7,7 +7,10 @@ mod commands;
 mod kafka;
 mod outages;
 mod same_rows;
+mod samples;
 mod servers;
+#[cfg(feature = "kafka")]
+mod topics;
 
 use std::fs;
 
@@ -15,10 +18,10 @@ use serde_json::Value;
 use wattmesh_tests::{Mesh, Reading, readings, until, until_equal};
 
 const HEADER: &str = "meter,channel,time,value,unit,flags,weight";
-const FROM_THE_BEGINNING: &str = "delivery.start = 'beginning'";
+pub const FROM_THE_BEGINNING: &str = "delivery.start = 'beginning'";
 
 /// A destination's table.
-fn file(path: &str) -> String {
+pub fn file(path: &str) -> String {
     format!("[[destination]]\nkind = 'file'\npath = '{path}'")
 }
 
@@ -33,17 +36,38 @@ fn save(mesh: &Mesh, name: &str, parts: &[&str]) -> String {
 }
 
 #[track_caller]
-fn create(mesh: &Mesh, name: &str, parts: &[&str]) {
+pub fn create(mesh: &Mesh, name: &str, parts: &[&str]) {
     mesh.run(&["plan", "create", &save(mesh, name, parts)]);
 }
 
 #[track_caller]
-fn edit(mesh: &Mesh, name: &str, parts: &[&str]) {
+pub fn edit(mesh: &Mesh, name: &str, parts: &[&str]) {
     mesh.run(&["plan", "edit", name, &save(mesh, name, parts)]);
 }
 
-fn show(mesh: &Mesh, name: &str) -> Value {
-    mesh.run(&["plan", "show", name, "--format", "json"]).parse().unwrap()
+pub fn show(mesh: &Mesh, name: &str) -> Value {
+    ask(mesh, &["show", name])
+}
+
+/// The answer to `wattmesh plan`.
+#[track_caller]
+pub fn ask(mesh: &Mesh, arguments: &[&str]) -> Value {
+    mesh.run(&[&["plan"], arguments, &["--format", "json"]].concat()).parse().unwrap()
+}
+
+pub fn bernoulli(settings: &str) -> String {
+    format!("stage = [{{ kind = 'bernoulli', {settings} }}]")
+}
+
+/// Stops the plan, and waits until all its windows are delivered.
+#[track_caller]
+pub fn finish(mesh: &Mesh, name: &str) -> Value {
+    mesh.run(&["plan", "stop", name]);
+    until("the last windows", || {
+        let plan = show(mesh, name);
+        plan["stages"][0]["held"] == 0 && plan["destinations"][0]["backlog"] == 0
+    });
+    show(mesh, name)
 }
 
 fn destination(mesh: &Mesh, name: &str, index: usize) -> Value {
@@ -52,7 +76,7 @@ fn destination(mesh: &Mesh, name: &str, index: usize) -> Value {
 
 /// Waits until the mesh has so many readings, and the destination has no backlog. Returns how it stands.
 #[track_caller]
-fn caught_up(mesh: &Mesh, stored: usize, name: &str, index: usize) -> Value {
+pub fn caught_up(mesh: &Mesh, stored: usize, name: &str, index: usize) -> Value {
     until_equal("the readings to be stored", stored, || mesh.stored());
     until_equal("no backlog", 0.into(), || destination(mesh, name, index)["backlog"].take());
     destination(mesh, name, index)
@@ -79,7 +103,7 @@ fn output_readings(mesh: &Mesh, path: &str) -> Vec<Reading> {
     found.into_iter().map(|reading| Reading { flags: String::new(), ..reading }).collect()
 }
 
-fn json_reading(json: &Value) -> Reading {
+pub fn json_reading(json: &Value) -> Reading {
     let [meter, channel, time, unit] =
         ["meter", "channel", "time", "unit"].map(|key| json[key].as_str().unwrap().into());
     Reading {

@@ -1,0 +1,186 @@
+//! The calls for what a plan's `bernoulli` has drawn, and their answers.
+
+use std::fmt;
+use std::sync::Arc;
+
+use anyhow::anyhow;
+use axum::extract::{Path, Query, State};
+use axum::http::StatusCode;
+use axum::routing::get;
+use axum::{Json, Router};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use wattmesh_analytics::bernoulli::{Sample, Span};
+use wattmesh_analytics::estimate::{self, Estimate, Figure};
+use wattmesh_protocol::{Instant, timestamp};
+
+use super::orders::Answer;
+use super::plans::{unknown, wrong};
+use super::{Failure, Shared};
+pub use crate::destinations::ReadingJson;
+use crate::hub::Hub;
+use crate::plans::{Pick, ShowSamples, Summary};
+
+#[derive(Serialize, Deserialize)]
+pub struct Window {
+    pub start: Edge,
+    /// It is not included.
+    pub end: Edge,
+    /// The readings that reached the sampler, and those that it drew.
+    pub seen: u64,
+    pub sampled: usize,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Edge {
+    Reading(u64),
+    Time(Timestamp),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct WindowSample {
+    pub window: Window,
+    pub readings: Vec<ReadingJson<'static>>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct EstimatesFilter {
+    pub window: String,
+    pub confidence: f64,
+    /// With commas between them.
+    pub quantiles: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Estimates {
+    pub window: Window,
+    pub confidence: f64,
+    pub estimates: Vec<ChannelEstimate>,
+}
+
+/// The fields of an [`Estimate`].
+#[derive(Serialize, Deserialize)]
+pub struct ChannelEstimate {
+    pub channel: Arc<str>,
+    pub unit: Arc<str>,
+    pub sampled: usize,
+    pub missing: usize,
+    pub readings: f64,
+    pub mean: Option<Figure>,
+    pub quantiles: Vec<Quantile>,
+    pub weighted: bool,
+    pub thinned: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Quantile {
+    pub quantile: f64,
+    #[serde(flatten)]
+    pub figure: Figure,
+}
+
+impl fmt::Display for Edge {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Edge::Reading(number) => number.fmt(f),
+            Edge::Time(time) => time.fmt(f),
+        }
+    }
+}
+
+impl Default for EstimatesFilter {
+    fn default() -> Self {
+        EstimatesFilter { window: "latest".into(), confidence: 0.95, quantiles: "0.1,0.5,0.9".into() }
+    }
+}
+
+impl From<Summary> for Window {
+    fn from(Summary { span, seen, sampled }: Summary) -> Window {
+        let [start, end] = match span {
+            Span::Time(times) => [times.start, times.end].map(|time| Edge::Time(timestamp(time))),
+            Span::Readings(numbers) => [numbers.start, numbers.end].map(Edge::Reading),
+        };
+        Window { start, end, seen, sampled }
+    }
+}
+
+impl From<Estimate> for ChannelEstimate {
+    fn from(estimate: Estimate) -> Self {
+        let Estimate { channel, unit, sampled, missing, readings, mean, quantiles, .. } = estimate;
+        let quantiles =
+            quantiles.into_iter().map(|(quantile, figure)| Quantile { quantile, figure }).collect();
+        let (weighted, thinned) = (estimate.is_weighted, estimate.is_thinned);
+        ChannelEstimate { channel, unit, sampled, missing, readings, mean, quantiles, weighted, thinned }
+    }
+}
+
+pub(super) fn routes() -> Router<Arc<Hub>> {
+    Router::new()
+        .route("/api/v1/plans/{name}/samples", get(windows))
+        .route("/api/v1/plans/{name}/samples/{window}", get(sample))
+        .route("/api/v1/plans/{name}/estimates", get(estimates))
+}
+
+async fn ask(
+    hub: &Arc<Hub>,
+    name: &str,
+    pick: Option<Pick>,
+) -> Result<(Vec<Summary>, Option<Arc<Sample>>), Failure> {
+    let plan = hub.plans.refresh(hub).await?.book.plans.get(name).cloned().ok_or_else(|| unknown(name))?;
+    if !plan.latest().spec.stages.samples_the_fleet() {
+        return Err(wrong(anyhow!("plan {name} has no `bernoulli` stage, so it keeps no samples")));
+    }
+    Ok(hub.call(plan.partition(hub.layout), ShowSamples(name.into(), pick)).await?)
+}
+
+async fn find(hub: &Arc<Hub>, name: &str, window: &str) -> Result<Arc<Sample>, Failure> {
+    let pick = match (window, window.parse(), window.parse::<Instant>()) {
+        ("latest", ..) => Pick::Latest,
+        (_, Ok(number), _) => Pick::Reading(number),
+        (.., Ok(time)) => Pick::Time(Timestamp::from(time).as_millisecond()),
+        _ => {
+            return Err(wrong(anyhow!(
+                "a window is `latest`, a time in it, or the number of a reading in it"
+            )));
+        }
+    };
+    let cause = match ask(hub, name, Some(pick)).await? {
+        (_, Some(sample)) => return Ok(sample),
+        (windows, None) if windows.is_empty() => anyhow!("no window of plan {name} has ended yet"),
+        _ => anyhow!("plan {name} keeps no window with {window}; `wattmesh plan windows {name}` lists them"),
+    };
+    Err(Failure(StatusCode::NOT_FOUND, cause))
+}
+
+async fn windows(State(hub): Shared, Path(name): Path<String>) -> Answer<Vec<Window>> {
+    Ok(Json(ask(&hub, &name, None).await?.0.into_iter().map(Window::from).collect()))
+}
+
+async fn sample(State(hub): Shared, Path((name, window)): Path<(String, String)>) -> Answer<WindowSample> {
+    let sample = find(&hub, &name, &window).await?;
+    let answer = tokio::task::spawn_blocking(move || {
+        let mut drawn: Vec<_> = sample.readings().collect();
+        drawn.sort_by_key(|(series, reading)| (reading.time, &series.meter, &series.channel));
+        let readings =
+            drawn.into_iter().map(|(series, reading)| ReadingJson::new(series, reading).into_owned());
+        WindowSample { window: Summary::of(&sample).into(), readings: readings.collect() }
+    });
+    Ok(Json(answer.await?))
+}
+
+async fn estimates(
+    State(hub): Shared,
+    Path(name): Path<String>,
+    Query(EstimatesFilter { window, confidence, quantiles }): Query<EstimatesFilter>,
+) -> Answer<Estimates> {
+    let shares = quantiles.split_terminator(',').map(|share| share.trim().parse());
+    let shares: Vec<f64> = (shares.collect::<Result<_, _>>())
+        .map_err(|_| wrong(anyhow!("`quantiles` are numbers with commas between them, such as 0.5,0.99")))?;
+    let sample = find(&hub, &name, &window).await?;
+    let window = Summary::of(&sample).into();
+    let found = tokio::task::spawn_blocking(move || estimate::estimate(&sample, confidence, &shares)).await?;
+    let estimates = found.map_err(|cause| wrong(cause.into()))?.into_iter().map(Into::into).collect();
+    Ok(Json(Estimates { window, confidence, estimates }))
+}
