@@ -11,6 +11,7 @@ import urllib.request
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
 DEADLINE_S = 600
 METRICS_PORT = {"agent": 3, "gateway": 4, "aggregator": 5}
@@ -23,8 +24,8 @@ def wait_until(done: Callable[[], bool]) -> None:
         try:
             if done():
                 return
-        except OSError:
-            pass  # Not listening yet.
+        except (OSError, subprocess.CalledProcessError):
+            pass  # Not ready yet.
         time.sleep(0.1)
     raise TimeoutError
 
@@ -39,6 +40,11 @@ class Process:
         """Only while it runs: the peak that wait4 gives includes the Python that forked it."""
         status = Path(f"/proc/{self.child.pid}/status").read_text()
         return int(status.split("VmHWM:")[1].split()[0]) / 1024
+
+    def cpu_so_far(self) -> float:
+        """In seconds, only while it runs."""
+        # The clock that clock_getcpuclockid gives, which Python does not offer.
+        return time.clock_gettime(~self.child.pid << 3 | 2)
 
     def wait(self) -> "Process":
         _, status, usage = os.wait4(self.child.pid, 0)
@@ -87,6 +93,10 @@ class Mesh:
 
     def command(self, *arguments: str) -> Process:
         return Process(self.binaries / "wattmesh", "--config", self.folder / "cli.toml", *arguments).wait()
+
+    def ask(self, *arguments: str) -> Any:
+        command = [str(self.binaries / "wattmesh"), "--config", str(self.folder / "cli.toml"), *arguments]
+        return json.loads(subprocess.check_output([*command, "--format", "json"], stderr=subprocess.DEVNULL))
 
     def metric(self, tier: str, name: str) -> float:
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
