@@ -12,13 +12,10 @@ use wattmesh_node::clock;
 use wattmesh_node::identity::check_name;
 use wattmesh_node::link::{self, Channel, Inlet, Outlet, Peer};
 use wattmesh_node::metrics::{Counter, Metrics};
-use wattmesh_protocol::delivery::{Catalogs, Receipt};
+use wattmesh_protocol::delivery::{Catalogs, Receipt, WINDOW};
 use wattmesh_protocol::frame::{Frame, FrameError};
 
 use crate::hub::{Hub, Route};
-
-/// Frames of one session that may wait for the log at once.
-const PIPELINE: usize = 32;
 
 /// What all sessions share.
 #[derive(Clone)]
@@ -65,7 +62,7 @@ impl Session {
         door.hub.presence.lock().sessions.entry(agent.clone()).or_default().push(gateway.clone());
         let session = Session { agent, gateway, door };
         outlet.send(&Frame::Ready).await?;
-        let (answers, receipts) = mpsc::channel(PIPELINE);
+        let (answers, receipts) = mpsc::channel(WINDOW);
         tokio::select! {
             ended = session.deliver(&mut inlet, answers) => ended,
             ended = acknowledge(receipts, &mut outlet) => ended,

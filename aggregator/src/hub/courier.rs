@@ -1,12 +1,14 @@
 //! Takes deliveries to one partition. One call is under way at a time, with all that came during the last.
 //! That keeps their order, and shares one write to the log among many.
+//!
+//! A write in a cluster costs as much as ten thousand readings, so there it also waits for company.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use log::debug;
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{Notify, mpsc, oneshot, watch};
 
 use super::errands::Deliver;
 use super::{Hub, RETRY_AFTER};
@@ -24,12 +26,13 @@ pub struct Courier {
     jobs: mpsc::Sender<Job>,
     /// Since when it has had deliveries and no answer.
     waiting: watch::Sender<Option<Instant>>,
+    hurried: Notify,
 }
 
 impl Courier {
     pub fn new() -> (Courier, mpsc::Receiver<Job>) {
         let (jobs, queue) = mpsc::channel(QUEUE);
-        (Courier { jobs, waiting: watch::Sender::default() }, queue)
+        (Courier { jobs, waiting: watch::Sender::default(), hurried: Notify::new() }, queue)
     }
 
     pub fn has_waited(&self, time: Duration) -> bool {
@@ -40,13 +43,28 @@ impl Courier {
     pub async fn post(&self, delivery: Delivery) -> Result<oneshot::Receiver<Answer>> {
         let (answer, answered) = oneshot::channel();
         self.jobs.send((delivery, answer)).await?;
+        if self.jobs.capacity() <= QUEUE / 2 {
+            self.hurry();
+        }
         Ok(answered)
+    }
+
+    /// Has what is posted go as soon as it can.
+    pub fn hurry(&self) {
+        self.hurried.notify_one();
     }
 }
 
-pub async fn carry(hub: Arc<Hub>, partition: u8, mut queue: mpsc::Receiver<Job>) {
-    let (mut jobs, waiting) = (Vec::new(), &hub.couriers[usize::from(partition)].waiting);
-    while !jobs.is_empty() || queue.recv_many(&mut jobs, QUEUE).await > 0 {
+pub async fn carry(hub: Arc<Hub>, partition: u8, mut queue: mpsc::Receiver<Job>, linger: Duration) {
+    let (mut jobs, Courier { waiting, hurried, .. }) = (Vec::new(), &hub.couriers[usize::from(partition)]);
+    loop {
+        if jobs.is_empty() {
+            let Some(first) = queue.recv().await else { return };
+            if !hub.layout.is_single() {
+                _ = tokio::time::timeout(linger, hurried.notified()).await;
+            }
+            jobs.extend([first].into_iter().chain(std::iter::from_fn(|| queue.try_recv().ok())).take(QUEUE));
+        }
         // The time that an ended session attended would count against the readings of the next.
         jobs.retain(|(_, job)| !job.is_closed());
         let deliveries = next_call(&jobs);

@@ -127,7 +127,9 @@ impl Hub {
             liveness,
         });
         for (partition, queue) in layout.all().zip(queues) {
-            actix::spawn(courier::carry(hub.clone(), partition, queue));
+            // Half a second, or less where agents are soon missed.
+            let linger = Duration::from(setup.liveness.tick()) / 2;
+            actix::spawn(courier::carry(hub.clone(), partition, queue, linger));
         }
         hub
     }

@@ -8,9 +8,10 @@ use anyhow::Result;
 use tokio::time::timeout;
 use wattmesh_node::clock;
 use wattmesh_protocol::Millis;
-use wattmesh_protocol::delivery::{Parcel, Receipt};
+use wattmesh_protocol::delivery::{Parcel, Receipt, WINDOW};
 use wattmesh_protocol::frame::Standing;
 
+use super::courier::Courier;
 use super::{Hub, Unavailable};
 use crate::detection::replays::Origin;
 use crate::home::assembly::{Cover, FrameId};
@@ -50,6 +51,11 @@ impl Route {
         let first = parcels.first().map(|Parcel { batch, .. }| FrameId::Batch(batch.key, batch.id));
         let id = first.unwrap_or(FrameId::Pulse(self.session, self.frames));
         self.frames += 1;
+        let has_alerts = parcels.iter().any(|parcel| !parcel.batch.findings.alerts.is_empty());
+        // Somebody waits for it, or the agent would soon have to.
+        let is_urgent = origin != Origin::Agent
+            || (has_alerts && !standing.is_behind)
+            || self.frames.is_multiple_of(WINDOW as u64 / 2);
         let mut shares: BTreeMap<u8, Vec<Parcel>> = BTreeMap::new();
         parcels
             .into_iter()
@@ -74,6 +80,9 @@ impl Route {
                 Delivery { agent, gateway, standing, attended, received, cover, temperatures, parcels };
             let posted = self.hub.couriers[usize::from(partition)].post(delivery);
             answers.push((partition, in_time(partition, posted).await??));
+        }
+        if is_urgent {
+            self.hub.couriers.iter().for_each(Courier::hurry);
         }
         let reach = self.reach.clone();
         Ok(async move {

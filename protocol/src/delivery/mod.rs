@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 
 pub use catalogs::Catalogs;
 pub use ledger::{Admission, Ledger};
-pub use sender::{Release, Sender};
+pub use sender::{Release, Sender, WINDOW};
 
 use crate::{Batch, BatchId};
 

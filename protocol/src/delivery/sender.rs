@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, VecDeque};
 use super::{Follows, Parcel, Receipt, Verdict};
 use crate::{Batch, BatchId, Key, MINUTE, Millis};
 
-/// Records in flight: enough to keep a link busy while the aggregator syncs.
-const WINDOW: usize = 32;
+/// Records in flight: enough to keep a link busy while a cluster writes half of them at once.
+pub const WINDOW: usize = 128;
 /// How long a session may go with records in flight and no receipt.
 const PATIENCE: Millis = MINUTE;
 
