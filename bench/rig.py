@@ -94,9 +94,9 @@ class Mesh:
     def command(self, *arguments: str) -> Process:
         return Process(self.binaries / "wattmesh", "--config", self.folder / "cli.toml", *arguments).wait()
 
-    def ask(self, *arguments: str) -> Any:
+    def ask(self, *arguments: str) -> dict[str, Any]:
         command = [str(self.binaries / "wattmesh"), "--config", str(self.folder / "cli.toml"), *arguments]
-        return json.loads(subprocess.check_output([*command, "--format", "json"], stderr=subprocess.DEVNULL))
+        return dict(json.loads(subprocess.check_output([*command, "--format", "json"], stderr=subprocess.DEVNULL)))
 
     def metric(self, tier: str, name: str) -> float:
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
