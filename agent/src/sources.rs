@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use inotify::{WatchMask, Watches};
 use log::{debug, info, warn};
-use wattmesh_formats::{Pipe, meter_name};
+use wattmesh_formats::{Pipe, Untimed, meter_name};
 use wattmesh_node::clock;
 use wattmesh_node::metrics::{Counter, Metrics};
 use wattmesh_protocol::{Catalog, Pace, Rate, Rows, SECOND};
@@ -89,6 +89,7 @@ impl Sources {
     pub fn read_pipe(&mut self, chunk: &Chunk, catalog: &mut Catalog, rows: &mut Rows, limit: usize) -> bool {
         let (source, pipe) = &mut self.pipes[chunk.pipe];
         let mut tell = |event| self.reporter.tell(Report { path: source.path.as_ref(), event });
+        pipe.set_untimed(Untimed::Stamp(clock::wall()));
         let read = pipe.read(catalog, rows, limit, |bad| tell(Event::BadLine(bad)));
         let more = read.map_err(|error| tell(Event::Problem(error.to_string())));
         if more == Err(()) || (more == Ok(false) && chunk.bytes.is_empty()) {

@@ -7,6 +7,9 @@ use wattmesh_formats::Hints;
 #[derive(Clone, Default, Serialize, clap::Args)]
 #[command(next_help_heading = "What the files do not say")]
 pub struct HintFlags {
+    /// What the files are, such as csv, json or nem12 [default: as their content shows]
+    #[arg(id = "input_format", long = "input-format", value_name = "FORMAT")]
+    format: Option<String>,
     /// The zone of times that state none, such as America/New_York [default: UTC]
     #[arg(long, value_name = "ZONE", allow_hyphen_values = true)]
     timezone: Option<String>,

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use indexmap::IndexMap;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 use log::{error, warn};
-use wattmesh_formats::{Hints, Reader, meter_name};
+use wattmesh_formats::{Hints, Reader, Untimed, meter_name};
 use wattmesh_protocol::{Catalog, Rows};
 
 /// Readings handled at a time: they stay in the processor's cache.
@@ -23,9 +23,10 @@ pub fn read_all(
     paths: &[PathBuf],
     hints: &Hints,
     catalog: &mut Catalog,
+    untimed: Untimed,
     mut take: impl FnMut(&mut Catalog, &Rows) -> Result<()>,
 ) -> Result<()> {
-    let mut tour = Tour::default();
+    let mut tour = Tour { untimed, ..Tour::default() };
     paths.iter().try_for_each(|path| tour.read(path, hints, catalog, &mut take))?;
     tour.finish()
 }
@@ -35,6 +36,7 @@ pub fn read_all(
 pub struct Tour {
     /// It says nothing of files that it reads a second time.
     is_quiet: bool,
+    untimed: Untimed,
     bar: Option<ProgressBar>,
     files: usize,
     failures: usize,
@@ -90,7 +92,8 @@ impl Tour {
 
     pub fn open<'a>(&mut self, path: &'a Path, hints: &'a Hints) -> Option<Visit<'a>> {
         self.files += 1;
-        let reader = Reader::open(path, hints).map_err(|cause| self.fail(path, cause)).ok()?;
+        let mut reader = Reader::open(path, hints).map_err(|cause| self.fail(path, cause)).ok()?;
+        reader.set_untimed(self.untimed);
         Some(Visit { path, hints, reader: Box::new(reader), bad_lines: 0 })
     }
 

@@ -8,8 +8,8 @@ use anyhow::Result;
 use foldhash::HashMap;
 use log::warn;
 use wattmesh_analytics::{Pipeline, PlanFile, Report, Stages, Supply, Tier};
-use wattmesh_formats::meter_name;
 use wattmesh_formats::output::CsvWriter;
+use wattmesh_formats::{Untimed, meter_name};
 use wattmesh_protocol::{Catalog, Columns, Flags, Grouper, Reading, Rows, SeriesId};
 
 use crate::hints::HintFlags;
@@ -59,7 +59,8 @@ impl Read {
         let mut out = io::stdout().lock();
         let (mut read, mut kept, mut late) = (0, 0, 0);
         csv.header(&mut text);
-        let outcome = input::read_all(&self.files, &hints, &mut catalog, |catalog, rows| {
+        let untimed = if flagger.is_some() { Untimed::Refuse } else { Untimed::Blank };
+        let outcome = input::read_all(&self.files, &hints, &mut catalog, untimed, |catalog, rows| {
             if let Some(flagger) = &mut flagger {
                 grouper.group(rows, &mut columns);
                 flagger.inspect(catalog, &mut columns, &mut Report::default());

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::cells::{Cells, Splitter};
+use crate::described::{Described, Known, Out, Untimed};
 use crate::error::{BadLine, Error, Fault, Question};
 use crate::heading::{self, Heading, Table};
 use crate::json::{self, Keys};
@@ -13,7 +14,7 @@ use crate::lines::{Cursor, Line, Lines, MAX_LINE};
 use crate::number::{self, Evidence};
 use crate::record::{Learnt, Recorder, Sink};
 use crate::text::Encoding;
-use crate::{DateOrder, Decimal, Hints, time};
+use crate::{DateOrder, Decimal, Format, Hints, time};
 
 /// Given this many bytes, a decoder always makes progress, in any encoding.
 pub const WINDOW: usize = 2 * MAX_LINE + 4096;
@@ -26,20 +27,21 @@ const UTF8_BOM: &[u8] = "\u{feff}".as_bytes();
 pub struct State {
     cursor: Cursor,
     encoding: Encoding,
-    format: Format,
+    content: Content,
     learnt: Learnt,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-enum Format {
+enum Content {
     Undecided(Heading),
     Table(Table),
     Json,
+    Described(Described),
 }
 
-impl Default for Format {
+impl Default for Content {
     fn default() -> Self {
-        Format::Undecided(Heading::default())
+        Content::Undecided(Heading::default())
     }
 }
 
@@ -51,16 +53,16 @@ impl State {
 
     /// Whether more than a header has been read.
     pub fn is_past_header(&self) -> bool {
-        !matches!(self.format, Format::Undecided(_))
+        !matches!(self.content, Content::Undecided(_))
     }
 
     /// The start of the file that replaces this one. If that has no header, this one's still applies.
     pub fn for_next_file(&self) -> State {
-        let heading = match &self.format {
-            Format::Table(table) => Heading::after(table),
+        let heading = match &self.content {
+            Content::Table(table) => Heading::after(table),
             _ => Heading::default(),
         };
-        State { format: Format::Undecided(heading), ..State::default() }
+        State { content: Content::Undecided(heading), ..State::default() }
     }
 }
 
@@ -81,7 +83,7 @@ struct LookAhead {
     cursor: Cursor,
 }
 
-/// Reads a table or JSON lines, whichever it is given. It holds none of the input.
+/// Reads a table, JSON lines or a format that describes itself, whichever it is given. It holds none of the input.
 ///
 /// Call [`decode`](Self::decode) with the bytes from [`wanted`](Self::wanted) on, again and again.
 /// `wanted` runs ahead of [`offset`](Self::offset) while a question is open, and then comes back to it.
@@ -89,30 +91,43 @@ struct LookAhead {
 pub struct Decoder {
     cursor: Cursor,
     encoding: Encoding,
-    format: Format,
+    content: Content,
     recorder: Recorder,
     look_ahead: Option<LookAhead>,
     /// A table's one layout, or one for each set of JSON keys, the latest first.
     layouts: Vec<(Vec<u8>, Layout)>,
     splitter: Splitter,
     keys: Keys,
+    known: Known,
 }
 
 impl Decoder {
     /// `default_meter` names the meter if neither a column nor a hint does.
     pub fn new(hints: Arc<Hints>, default_meter: &str, state: State) -> Self {
-        let State { cursor, encoding, format, learnt } = state;
+        let State { cursor, encoding, mut content, learnt } = state;
+        if let (Content::Undecided(_), Some(format)) = (&content, hints.format) {
+            match Described::named(format) {
+                Some(described) => content = Content::Described(described),
+                None if format == Format::Json => content = Content::Json,
+                None => {}
+            }
+        }
         let mut recorder = Recorder::new(hints, default_meter, learnt);
-        if let Format::Table(table) = &format {
+        if let Content::Table(table) = &content {
             recorder.separator = Some(table.separator);
         }
-        let (look_ahead, layouts, splitter, keys) = Default::default();
-        Decoder { cursor, encoding, format, recorder, look_ahead, layouts, splitter, keys }
+        let (look_ahead, layouts, splitter, keys, known) = Default::default();
+        Decoder { cursor, encoding, content, recorder, look_ahead, layouts, splitter, keys, known }
+    }
+
+    /// Says what becomes of readings with no time of their own, from now on.
+    pub fn set_untimed(&mut self, untimed: Untimed) {
+        self.known.untimed = untimed;
     }
 
     pub fn state(&self) -> State {
-        let (format, learnt) = (self.format.clone(), self.recorder.learnt.clone());
-        State { cursor: self.cursor, encoding: self.encoding, format, learnt }
+        let (content, learnt) = (self.content.clone(), self.recorder.learnt.clone());
+        State { cursor: self.cursor, encoding: self.encoding, content, learnt }
     }
 
     /// Every byte before this one is dealt with.
@@ -161,16 +176,20 @@ impl Decoder {
             let asked = &self.look_ahead.insert(ahead).asked;
             return if finished { Err(Error::Ambiguous(asked.clone())) } else { Ok(Step::Drained) };
         }
-        let outcome = self.read(&mut lines, sink);
+        let outcome = match self.content {
+            Content::Described(_) => self.read_described(&mut lines, sink),
+            _ => self.read(&mut lines, sink),
+        };
         self.cursor = reached(lines);
-        match (outcome, &self.format) {
+        match (outcome, &self.content) {
             (Err(Fault::Ask(question, cause)), _) => {
                 let asked = BadLine { line: self.cursor.line + 1, cause };
                 self.look_ahead = Some(LookAhead { question, asked, cursor: self.cursor });
                 Ok(Step::Paused)
             }
+            (Err(Fault::Again), _) => Ok(Step::Paused),
             (Err(fault), _) => Err(Error::Unreadable(fault.into_cause())),
-            (Ok(Step::Drained), Format::Undecided(heading)) if finished && !heading.is_empty_table() => {
+            (Ok(Step::Drained), Content::Undecided(heading)) if finished && !heading.is_empty_table() => {
                 Err(Error::Unreadable(heading.why_no_table()))
             }
             (Ok(step), _) => Ok(step),
@@ -203,13 +222,53 @@ impl Decoder {
         Ok(Step::Paused)
     }
 
+    #[inline(never)]
+    fn read_described(&mut self, lines: &mut Lines<'_>, sink: &mut Sink<'_>) -> Result<Step, Fault> {
+        let Content::Described(format) = &mut self.content else { return Ok(Step::Paused) };
+        let mut out = Out { recorder: &mut self.recorder, known: &mut self.known, sink, line: 0 };
+        while !out.sink.is_full() {
+            let mut after = *lines;
+            let is_drained = if format.is_lines() {
+                let line = after.next();
+                let is_drained = line.is_none();
+                out.line = after.cursor.line;
+                match line {
+                    Some(Ok(line)) => drop(format.take(line.bytes(), false, &mut out).map_err(Fault::Fatal)?),
+                    Some(Err(fault)) => out.bad(fault.into_cause()),
+                    None => {}
+                }
+                is_drained
+            } else if after.rest.is_empty() {
+                true
+            } else {
+                out.line = after.cursor.line + 1;
+                let mut taken = format.take(after.rest, after.finished, &mut out).map_err(Fault::Fatal)?;
+                if taken == 0 && after.rest.len() > MAX_LINE {
+                    out.bad(format!("a frame is longer than {MAX_LINE} bytes"));
+                    taken = MAX_LINE;
+                }
+                after.pass(taken);
+                taken == 0
+            };
+            if is_drained && after.finished {
+                format.flush(&mut out);
+            }
+            out.known.refusal().map_err(Fault::Fatal)?;
+            *lines = after;
+            if is_drained {
+                return Ok(Step::Drained);
+            }
+        }
+        Ok(Step::Paused)
+    }
+
     #[inline(always)]
     fn read_line(&mut self, line: Line<'_>, number: u64, sink: &mut Sink<'_>) -> Result<(), Fault> {
-        match (&self.format, self.layouts.first_mut()) {
-            (Format::Table(table), Some((_, layout))) => {
+        match (&self.content, self.layouts.first_mut()) {
+            (Content::Table(table), Some((_, layout))) => {
                 self.recorder.record(layout, self.splitter.split(line, table.separator), number, sink)
             }
-            (Format::Json, _) => self.read_object(line, number, sink),
+            (Content::Json, _) => self.read_object(line, number, sink),
             _ => self.read_first_line(line, number, sink),
         }
     }
@@ -235,23 +294,29 @@ impl Decoder {
     #[cold]
     fn read_first_line(&mut self, line: Line<'_>, number: u64, sink: &mut Sink<'_>) -> Result<(), Fault> {
         let hints = &self.recorder.hints;
-        match &mut self.format {
-            Format::Undecided(_) if heading::is_blank(line.bytes()) => return Ok(()),
-            Format::Undecided(heading) if is_object(line.bytes()) => {
-                heading.strays().for_each(&mut *sink.on_bad_line);
-                (self.format, self.recorder.separator) = (Format::Json, None);
+        match &mut self.content {
+            Content::Undecided(_) if heading::is_blank(line.bytes()) => return Ok(()),
+            Content::Undecided(_)
+                if let (None, Some(described)) = (hints.format, Described::recognised(line.bytes())) =>
+            {
+                self.content = Content::Described(described);
+                return Err(Fault::Again);
             }
-            Format::Undecided(heading) => {
+            Content::Undecided(heading) if hints.format.is_none() && is_object(line.bytes()) => {
+                heading.strays().for_each(&mut *sink.on_bad_line);
+                (self.content, self.recorder.separator) = (Content::Json, None);
+            }
+            Content::Undecided(heading) => {
                 let Some((table, above)) = heading.take(number, line.bytes(), hints)? else { return Ok(()) };
                 above.into_iter().for_each(&mut *sink.on_bad_line);
                 self.recorder.separator = Some(table.separator);
-                self.format = Format::Table(table);
+                self.content = Content::Table(table);
             }
-            Format::Table(table) => {
+            Content::Table(table) => {
                 let layout = table.layout(hints).map_err(|fault| Fault::Fatal(fault.into_cause()))?;
                 self.layouts.push((Vec::new(), layout));
             }
-            Format::Json => {}
+            Content::Json | Content::Described(_) => {}
         }
         self.read_line(line, number, sink)
     }
@@ -268,9 +333,9 @@ impl Decoder {
         let bytes = line.bytes();
         // Files that were joined have a byte order mark at each seam.
         let unmarked = bytes.strip_prefix(UTF8_BOM).unwrap_or(bytes);
-        match (&fault, &self.format) {
-            (Fault::Bad(_), Format::Table(table)) if heading::is_header(unmarked, table) => {
-                self.format = Format::Undecided(Heading::after(table));
+        match (&fault, &self.content) {
+            (Fault::Bad(_), Content::Table(table)) if heading::is_header(unmarked, table) => {
+                self.content = Content::Undecided(Heading::after(table));
                 self.layouts.clear();
                 self.read_first_line(Line::new(unmarked), number, sink)
             }
@@ -287,15 +352,15 @@ impl Decoder {
         let learnt = &mut self.recorder.learnt;
         let layout = self.layouts.first().map(|(_, layout)| layout);
         while let Some(line) = lines.next() {
-            let cells = line.and_then(|line| match &self.format {
-                Format::Table(table) => Ok(self.splitter.split(line, table.separator)),
+            let cells = line.and_then(|line| match &self.content {
+                Content::Table(table) => Ok(self.splitter.split(line, table.separator)),
                 _ => json::split(line, &mut self.splitter, &mut self.keys),
             });
             let (Ok(cells), Some(layout)) = (cells, layout) else { continue };
             match question {
                 Question::DateOrder => {
-                    learnt.date_order = match self.format {
-                        Format::Json => cells.iter().find_map(time::order_shown),
+                    learnt.date_order = match self.content {
+                        Content::Json => cells.iter().find_map(time::order_shown),
                         _ => time::order_shown(cells.get(layout.time)),
                     };
                     if learnt.date_order.is_some() {
@@ -316,9 +381,12 @@ impl Decoder {
     /// How the input has been understood so far, in one line.
     pub fn description(&self) -> String {
         let Recorder { hints, meter, learnt, .. } = &self.recorder;
+        if let Content::Described(format) = &self.content {
+            return format!("{}; {}", format.describe(), self.known.describe());
+        }
         let Some((_, layout)) = self.layouts.first() else { return "no readings".into() };
-        let mut text = match &self.format {
-            Format::Table(Table { separator, header, .. }) => {
+        let mut text = match &self.content {
+            Content::Table(Table { separator, header, .. }) => {
                 let separator = match separator {
                     b',' => "commas",
                     b';' => "semicolons",

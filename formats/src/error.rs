@@ -36,6 +36,8 @@ pub(crate) enum Fault {
     Ask(Question, String),
     /// No line of this input can be read.
     Fatal(String),
+    /// The line has shown what the input is, and is to be read as that.
+    Again,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -46,7 +48,9 @@ pub(crate) enum Question {
 
 impl Fault {
     pub fn into_cause(self) -> String {
-        let (Fault::Bad(cause) | Fault::Ask(_, cause) | Fault::Fatal(cause)) = self;
-        cause
+        match self {
+            Fault::Bad(cause) | Fault::Ask(_, cause) | Fault::Fatal(cause) => cause,
+            Fault::Again => String::new(),
+        }
     }
 }

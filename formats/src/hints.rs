@@ -18,6 +18,8 @@ use wattmesh_protocol::{Series, SeriesKind};
 macro_rules! with_hints {
     ($(#[$meta:meta])* $vis:vis struct $name:ident { $($own:tt)* }) => {
         $crate::with_hints! { @expand [$(#[$meta])* $vis] $name [$($own)*]
+            /// What the input is. Without it, its content decides.
+            format: $crate::Format,
             /// The zone of times that state none. Without it they are UTC.
             timezone: $crate::Zone,
             /// The meter, where no column names it.
@@ -150,4 +152,4 @@ macro_rules! parse_as_in_toml {
     )*};
 }
 
-parse_as_in_toml!(DateOrder, Decimal, Name, Zone);
+parse_as_in_toml!(DateOrder, Decimal, crate::Format, Name, Zone);

@@ -3,9 +3,11 @@
 //! [`Reader`] reads a whole file and [`Pipe`] a live stream. Both drive a [`Decoder`], which does no I/O.
 //! Inside it, bytes become `lines`, a line becomes `cells` (through `json`, if it is an object), and a
 //! `layout`, drawn from the `names` of the columns, says how `record` turns the cells into readings.
+//! The formats that describe themselves are listed in `described`.
 
 mod cells;
 mod decoder;
+mod described;
 mod error;
 mod heading;
 mod hints;
@@ -23,6 +25,7 @@ mod time;
 pub mod weather;
 
 pub use decoder::{Decoder, State, Step, WINDOW};
+pub use described::{Format, NO_TIME, Untimed};
 pub use error::{BadLine, Error};
 pub use hints::{DateOrder, Decimal, Hints, Labels, Name, Zone};
 pub use lines::MAX_LINE;

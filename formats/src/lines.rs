@@ -132,6 +132,13 @@ impl<'a> Lines<'a> {
         };
     }
 
+    /// Passes bytes that need not be lines.
+    pub fn pass(&mut self, count: usize) {
+        let (passed, rest) = self.rest.split_at(count);
+        self.cursor.line += passed.iter().filter(|&&byte| byte == b'\n').count() as u64;
+        self.rest = rest;
+    }
+
     fn pass_all(&mut self, after: After) -> usize {
         self.cursor.after = after;
         std::mem::take(&mut self.rest).len()

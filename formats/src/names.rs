@@ -83,6 +83,11 @@ fn unit_of(spelling: &str) -> Option<(&'static str, &'static str)> {
     exact.or_else(loose).map(|&(symbol, _, quantity)| (symbol, quantity))
 }
 
+/// The usual symbol of a unit, or the spelling itself if it is unknown.
+pub fn symbol(spelling: &str) -> &str {
+    unit_of(spelling).map_or(spelling, |(symbol, _)| symbol)
+}
+
 pub fn is_unit(cell: &str) -> bool {
     let mut words = words(cell);
     words.next().and_then(unit_of).is_some() && words.all(|word| word.eq_ignore_ascii_case("hh"))

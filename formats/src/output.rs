@@ -118,6 +118,9 @@ impl CsvWriter {
 
     #[inline]
     fn time(&mut self, out: &mut Vec<u8>, time: Millis) {
+        if time == crate::NO_TIME {
+            return out.push(b',');
+        }
         let (day, clock) = (time.div_euclid(DAY), time.rem_euclid(DAY));
         self.date.take_if(|(known, _)| *known != day);
         let spell = || (day, Offset::UTC.to_datetime(timestamp(time)).date().to_string());

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use wattmesh_protocol::{Catalog, Rows};
 
-use crate::{BadLine, Decoder, Error, Hints, Sink, State, Step, WINDOW, meter_name};
+use crate::{BadLine, Decoder, Error, Hints, Sink, State, Step, Untimed, WINDOW, meter_name};
 
 /// A stream cannot be read twice, so looking ahead in it takes memory.
 const LIVE_LOOK_AHEAD: usize = 1 << 20;
@@ -34,6 +34,10 @@ impl Pipe {
     pub fn push(&mut self, chunk: &[u8]) {
         self.drop_before(self.decoder.offset());
         self.held.extend_from_slice(chunk);
+    }
+
+    pub fn set_untimed(&mut self, untimed: Untimed) {
+        self.decoder.set_untimed(untimed);
     }
 
     /// Says that no more will come, so that a last line counts without its end.
@@ -120,6 +124,10 @@ impl Reader {
             }
         }
         Ok(true)
+    }
+
+    pub fn set_untimed(&mut self, untimed: Untimed) {
+        self.pipe.set_untimed(untimed);
     }
 
     fn fill(&mut self) -> io::Result<()> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
-use wattmesh_protocol::{Catalog, Flags, Rows, Series, SeriesError, SeriesId, TIME_RANGE};
+use wattmesh_protocol::{Catalog, Flags, Millis, Rows, Series, SeriesError, SeriesId, TIME_RANGE};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::cells::Cells;
@@ -42,7 +42,7 @@ pub struct Learnt {
     pub decimal: Option<Decimal>,
     pub has_wall_times: bool,
     numeric_columns: BTreeSet<u32>,
-    repeated_hour: RepeatedHour,
+    pub repeated_hour: RepeatedHour,
 }
 
 /// A column's series, by the cells that name them.
@@ -163,20 +163,23 @@ impl Recorder {
         let (cell, clock) = (cells.get(layout.time), layout.clock.map(|index| cells.get(index)));
         let local = match self.times.parse(cell, clock, &mut self.learnt.date_order)? {
             Time::Instant(time) => Local::Once(time),
-            Time::Wall(wall) => {
-                self.learnt.has_wall_times = true;
-                self.learnt.repeated_hour.forget_by(wall);
-                match &self.hints.timezone {
-                    Some(zone) if !layout.utc => self.offsets.resolve(&zone.0, wall),
-                    _ => Local::Once(wall),
-                }
-            }
+            Time::Wall(wall) => self.local(wall, layout.utc),
         };
         let (Local::Once(time) | Local::Twice { later: time, .. }) = local;
         if !TIME_RANGE.contains(&time) {
             return Err(Fault::Bad(format!("{} is outside the years 1900 to 2999", quoted(cell))));
         }
         Ok(local)
+    }
+
+    #[inline(always)]
+    pub fn local(&mut self, wall: Millis, is_utc: bool) -> Local {
+        self.learnt.has_wall_times = true;
+        self.learnt.repeated_hour.forget_by(wall);
+        match &self.hints.timezone {
+            Some(zone) if !is_utc => self.offsets.resolve(&zone.0, wall),
+            _ => Local::Once(wall),
+        }
     }
 
     /// `1.234` is taken as a fraction, and so is `1,234` between semicolons. Elsewhere `1,234` needs proof.

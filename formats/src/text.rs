@@ -70,3 +70,11 @@ pub fn name(cell: &[u8]) -> String {
     let unguarded = text.strip_prefix('\'').filter(|rest| needs_guard(rest));
     unguarded.or_else(|| text.strip_prefix("=\"")?.strip_suffix('"')).unwrap_or(text.trim()).to_owned()
 }
+
+/// The first few names, and how many more there are.
+pub fn listed(names: impl IntoIterator<Item = String>) -> String {
+    let mut names = names.into_iter();
+    let mut shown: Vec<String> = names.by_ref().take(6).collect();
+    shown.extend(Some(names.count()).filter(|&more| more > 0).map(|more| format!("and {more} more")));
+    shown.join(", ")
+}

@@ -22,6 +22,8 @@ bitflags::bitflags! {
         const SUSPECT = 1 << 4;
         /// An agent's plan left it out, and the agent sent it anyway to show that the series lives.
         const HEARTBEAT = 1 << 5;
+        /// The source says that it estimated or substituted the value.
+        const ESTIMATED = 1 << 7;
     }
 }
 

@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
-use wattmesh_formats::{Decoder, Sink, State, Step};
+use wattmesh_formats::{Decoder, Sink, State, Step, Untimed};
 use wattmesh_protocol::{Catalog, DAY, HOUR, MINUTE, Millis, Rows};
 
 use super::bookmark::{Bookmark, FileId};
@@ -158,6 +158,7 @@ impl Followed {
         let resume =
             || Box::new(Decoder::new(source.hints.clone(), &source.meter(origin), std::mem::take(state)));
         let decoder = self.decoder.get_or_insert_with(resume);
+        decoder.set_untimed(Untimed::Stamp(now));
 
         let (offset, wanted) = (decoder.offset(), decoder.wanted());
         let behind = Fingerprint::span(wanted);

@@ -56,10 +56,16 @@ impl Demo {
             );
         } else {
             let mut readings = 0;
-            input::read_all(&follow, &hints.parse()?, &mut Catalog::default(), |_, rows| {
-                readings += rows.len();
-                Ok(())
-            })?;
+            input::read_all(
+                &follow,
+                &hints.parse()?,
+                &mut Catalog::default(),
+                wattmesh_formats::Untimed::Refuse,
+                |_, rows| {
+                    readings += rows.len();
+                    Ok(())
+                },
+            )?;
             println!("Sending {readings} readings through the mesh.");
         }
 

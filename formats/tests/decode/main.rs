@@ -1,6 +1,9 @@
 //! The crate as its users drive it.
 
+#[path = "../../../fuzz/checks/decode.rs"]
+mod fuzzed;
 mod json_lines;
+mod nem12;
 mod properties;
 mod real_data;
 mod tables;

@@ -5,7 +5,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 use wattmesh_formats::output::CsvWriter;
-use wattmesh_formats::{Decoder, Hints, Pipe, Sink, State, Step};
+use wattmesh_formats::{Decoder, Format, Hints, Pipe, Sink, State, Step};
 use wattmesh_protocol::{Catalog, Flags, Rows, Series, SeriesKind, TIME_RANGE};
 
 use crate::{Outcome, hints, printed, read, utf16};
@@ -104,6 +104,11 @@ proptest! {
             input.insert(place.index(input.len() + 1), byte);
         }
         prop_assert_eq!(read_in_steps(&input, &[(7, true); 40]), read(&input, SETTINGS).ok());
+    }
+
+    #[test]
+    fn the_fuzz_targets_hold(input in input(), format in select(&[None, Some(Format::Csv), Some(Format::Json)][..])) {
+        crate::fuzzed::check(format, &input);
     }
 
     #[test]

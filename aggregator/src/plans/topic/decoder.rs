@@ -4,11 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use wattmesh_formats::output::{CsvWriter, cell};
-use wattmesh_formats::{Hints, Name, Pipe};
+use wattmesh_formats::{Format, Hints, Name, Pipe};
 use wattmesh_protocol::{Catalog, Reading, Rows, Series};
 
 use super::Settings;
-use crate::destinations::kafka::Format;
 
 /// Stands for the meter of rows that name none.
 const UNNAMED: &str = "\u{fffd}";

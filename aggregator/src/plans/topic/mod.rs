@@ -14,21 +14,19 @@ use std::fmt;
 
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
-use wattmesh_formats::{Name, with_hints};
+use wattmesh_formats::{Format, Name, with_hints};
 use wattmesh_node::link::Address;
 use wattmesh_protocol::{Millis, Reading, Series};
 
 pub use self::reader::Reader;
 use crate::destinations::Confined;
-use crate::destinations::kafka::{Format, Topic};
+use crate::destinations::kafka::Topic;
 use crate::kafka::Value;
 
 with_hints! {
     #[derive(Clone, PartialEq)]
     pub struct Settings {
         topic: String,
-        /// Without it, each message is taken for what it looks like.
-        format: Option<Format>,
         /// The header of CSV rows that come with none.
         columns: Option<Vec<Name>>,
         brokers: Option<Vec<Address>>,
@@ -46,6 +44,10 @@ impl Settings {
     }
 
     pub fn check(&self) -> Result<()> {
+        ensure!(
+            matches!(self.format, None | Some(Format::Csv | Format::Json)),
+            "a topic's `format` is csv or json"
+        );
         if let Some(columns) = &self.columns {
             ensure!(self.format != Some(Format::Json), "`columns` are for CSV");
             ensure!(columns.len() >= 2, "`columns` needs at least a time and a value");
