@@ -30,6 +30,8 @@ pub struct Batcher {
     raised: Vec<Alert>,
     taken: usize,
     opened: Option<Millis>,
+    /// When a source needs the open batch to be durable.
+    promised: Option<Millis>,
     is_backlog: bool,
 }
 
@@ -59,6 +61,7 @@ impl Batcher {
             raised: Vec::new(),
             taken: 0,
             opened: None,
+            promised: None,
             // Whatever is there at the start has waited long enough.
             is_backlog: true,
         }
@@ -103,7 +106,13 @@ impl Batcher {
 
     /// When the open batch is old enough.
     pub fn deadline(&self) -> Option<Millis> {
-        self.opened.map(|opened| opened + self.interval)
+        self.opened.map(|opened| (opened + self.interval).min(self.promised.unwrap_or(Millis::MAX)))
+    }
+
+    /// Brings the deadline forward, and says whether there is an open batch to have one.
+    pub fn promise(&mut self, by: Millis) -> bool {
+        self.promised = self.deadline().map(|deadline| deadline.min(by));
+        self.promised.is_some()
     }
 
     /// `caught_up` says that the sources have no more for now.
@@ -135,7 +144,7 @@ impl Batcher {
             outliers,
         };
         self.kept.clear();
-        (self.taken, self.opened) = (0, None);
+        (self.taken, self.opened, self.promised) = (0, None, None);
         sealed
     }
 

@@ -1,4 +1,4 @@
-//! The actor that wakes the recorder: when a file changes, a pipe speaks, a batch is old or the spool has room.
+//! The actor that wakes the recorder: when a file changes, a live source speaks, a batch is old or the spool has room.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -15,8 +15,10 @@ use wattmesh_analytics::Plan;
 use wattmesh_node::clock;
 use wattmesh_node::daemon::{Ping, Stop, fail};
 use wattmesh_node::disk::Cursor;
+use wattmesh_protocol::Millis;
 
 use crate::Config;
+use crate::live::{Intake, Parcel};
 use crate::pipe::{self, Chunk};
 use crate::recorder::Recorder;
 
@@ -29,13 +31,16 @@ pub struct Collector {
     recorder: Recorder,
     /// Also read at a stop: what has left a pipe cannot be read again.
     from_pipes: Option<Rc<RefCell<mpsc::Receiver<Chunk>>>>,
+    from_tasks: Rc<RefCell<mpsc::Receiver<Parcel>>>,
     is_awake: bool,
-    alarm: Option<SpawnHandle>,
+    /// With the deadline that it is for.
+    alarm: Option<(Millis, SpawnHandle)>,
 }
 
 impl Collector {
-    pub fn new(recorder: Recorder) -> Collector {
-        Collector { recorder, from_pipes: None, is_awake: false, alarm: None }
+    pub fn new(recorder: Recorder, from_tasks: mpsc::Receiver<Parcel>) -> Collector {
+        let from_tasks = Rc::new(RefCell::new(from_tasks));
+        Collector { recorder, from_pipes: None, from_tasks, is_awake: false, alarm: None }
     }
 
     /// Reads on the next turn of the event loop, so that a backlog never starves the mailbox.
@@ -55,11 +60,14 @@ impl Collector {
     fn set_alarm(&mut self, ctx: &mut Context<Self>) {
         let Some(deadline) = self.recorder.batcher.deadline() else { return };
         let wait = Duration::from_millis((deadline - clock::steady()).max(0).unsigned_abs());
-        if wait < POLL && self.alarm.is_none() {
-            self.alarm = Some(ctx.run_later(wait, |collector, ctx| {
+        if wait < POLL && self.alarm.is_none_or(|(set_for, _)| deadline < set_for) {
+            let alarm = ctx.run_later(wait, |collector, ctx| {
                 collector.alarm = None;
                 collector.wake(ctx);
-            }));
+            });
+            if let Some((_, later)) = self.alarm.replace((deadline, alarm)) {
+                ctx.cancel_future(later);
+            }
         }
     }
 
@@ -84,9 +92,12 @@ impl Actor for Collector {
         }
         let from_pipes = self.from_pipes.insert(Rc::new(RefCell::new(from_pipes))).clone();
         ctx.add_stream(stream::poll_fn(move |task| from_pipes.borrow_mut().poll_recv(task)));
+        let from_tasks = self.from_tasks.clone();
+        ctx.add_stream(stream::poll_fn(move |task| from_tasks.borrow_mut().poll_recv(task)));
         ctx.add_stream(WatchStream::from_changes(self.recorder.spool.releases()));
         ctx.run_interval(POLL, |collector, ctx| {
             collector.recorder.sources.watch_folders();
+            collector.recorder.read_health().unwrap_or_else(|error| fail(error));
             collector.recorder.read_weather().unwrap_or_else(|error| fail(error));
             collector.wake(ctx);
         });
@@ -122,6 +133,15 @@ impl StreamHandler<Chunk> for Collector {
     fn finished(&mut self, _: &mut Context<Self>) {}
 }
 
+impl StreamHandler<Parcel> for Collector {
+    fn handle(&mut self, parcel: Parcel, ctx: &mut Context<Self>) {
+        self.recorder.read_parcel(parcel).unwrap_or_else(|error| fail(error));
+        self.set_alarm(ctx);
+    }
+
+    fn finished(&mut self, _: &mut Context<Self>) {}
+}
+
 #[derive(Message)]
 #[rtype(result = "()")]
 pub struct Reload(pub Config, pub Plan);
@@ -151,6 +171,11 @@ impl Handler<Stop> for Collector {
         for chunk in std::iter::from_fn(next).take(2 * PIPE_QUEUE) {
             self.recorder.read_pipe(&chunk)?;
         }
+        for parcel in std::iter::from_fn(|| self.from_tasks.borrow_mut().try_recv().ok()).take(Intake::QUEUE)
+        {
+            self.recorder.read_parcel(parcel)?;
+        }
+        self.recorder.read_health()?;
         self.recorder.checkpoint()
     }
 }

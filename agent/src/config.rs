@@ -4,17 +4,19 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use bytesize::ByteSize;
 use serde::Deserialize;
 use wattmesh_analytics::{Plan, PlanFile, Stages, Tier};
 use wattmesh_monitor::weather;
 use wattmesh_node::identity::{Identity, IdentityFiles, Role, check_name};
 use wattmesh_node::link::{self, Address};
+use wattmesh_node::metrics::Metrics;
 use wattmesh_node::mqtt::Mqtt;
-use wattmesh_protocol::{MINUTE, Period};
+use wattmesh_protocol::{MINUTE, Period, Series, SeriesKind};
 
 use crate::follow::FileSource;
+use crate::live::{self, Surroundings};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -76,12 +78,30 @@ struct Source {
     kind: SourceKind,
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum SourceKind {
-    File(FileSource),
-    Pipe(FileSource),
+/// Takes the kinds of live source.
+macro_rules! kinds {
+    ($($kind:ident($settings:ty),)*) => {
+        #[derive(PartialEq, Deserialize)]
+        #[serde(rename_all = "snake_case")]
+        enum SourceKind {
+            File(FileSource),
+            Pipe(FileSource),
+            $($kind($settings),)*
+        }
+
+        impl SourceKind {
+            fn live(&self) -> Option<&dyn live::Source> {
+                match self {
+                    SourceKind::File(_) | SourceKind::Pipe(_) => None,
+                    $(SourceKind::$kind(source) => Some(source),)*
+                }
+            }
+        }
+    };
 }
+
+// One a line, such as `Modbus(live::modbus::Settings),`.
+kinds! {}
 
 impl Config {
     pub(crate) fn stands_alone(&self) -> bool {
@@ -122,6 +142,27 @@ impl Config {
             .collect()
     }
 
+    pub(crate) fn live(&self) -> impl Iterator<Item = &dyn live::Source> {
+        self.source.iter().filter_map(|source| source.kind.live())
+    }
+
+    fn live_kinds(&self) -> impl Iterator<Item = &SourceKind> {
+        self.source.iter().map(|source| &source.kind).filter(|kind| kind.live().is_some())
+    }
+
+    fn check_live(&self) -> Result<()> {
+        let ((name, identity), metrics) = (self.identify()?, &Metrics::default());
+        let agent =
+            Surroundings { name: &name, identity: identity.as_ref(), mqtt: self.mqtt.as_ref(), metrics };
+        let check = |source: &dyn live::Source| {
+            Series::new(source.meter().unwrap_or("any"), "any", "", SeriesKind::Gauge).check()?;
+            source.check(&agent)
+        };
+        (1..).zip(&self.source).try_for_each(|(number, source)| {
+            source.kind.live().map_or(Ok(()), check).with_context(|| format!("source {number} is wrong"))
+        })
+    }
+
     pub(crate) fn identify(&self) -> Result<(Arc<str>, Option<Identity>)> {
         match (&self.identity, &self.name) {
             (Some(_), Some(_)) => {
@@ -139,7 +180,7 @@ impl Config {
     }
 
     pub(crate) fn check(&self) -> Result<()> {
-        self.identify()?;
+        self.check_live()?;
         self.plan()?;
         ensure!(self.spool.max_size >= ByteSize::kb(64), "the spool's `max_size` must be at least 64 KB");
         let publishes = self.mqtt.as_ref().is_some_and(|mqtt| mqtt.alerts != Some(false));
@@ -168,6 +209,7 @@ impl Config {
             ("[mqtt]", self.mqtt != new.mqtt),
             ("[weather]", self.weather != new.weather),
             ("a pipe", self.pipes() != new.pipes()),
+            ("a live source", !self.live_kinds().eq(new.live_kinds())),
         ];
         changes.into_iter().filter_map(|(setting, changed)| changed.then_some(setting)).collect()
     }

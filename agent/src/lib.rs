@@ -1,12 +1,14 @@
 //! The agent: reads meters, flags outliers, and keeps every reading until an aggregator has it.
 //!
 //! The collector actor turns sources into spool records on a thread of its own, because it waits
-//! for the disk. The uplink actor sends them. All of it runs on small devices: keep it light.
+//! for the disk. Live sources are tasks on the main thread, beside the uplink actor, which sends the
+//! records. All of it runs on small devices: keep it light.
 
 mod batcher;
 mod collector;
 mod config;
 mod follow;
+pub mod live;
 mod pipe;
 mod recorder;
 mod sources;
@@ -17,7 +19,9 @@ use std::fs::File;
 use std::time::Duration;
 
 use actix::{Actor, Addr, Arbiter};
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+use tokio::sync::mpsc;
+use tokio::task::JoinHandle;
 use wattmesh_node::daemon::{Daemon, Ping, Stop};
 use wattmesh_node::disk;
 use wattmesh_node::link::{Dialer, Hop};
@@ -28,6 +32,7 @@ use wattmesh_node::outbox::Outbox;
 pub use self::batcher::Batcher;
 use self::collector::{Collector, Reload};
 pub use self::config::Config;
+use self::live::{Intake, Surroundings};
 use self::recorder::Recorder;
 use self::uplink::{Courier, Uplink};
 
@@ -38,6 +43,7 @@ pub struct Agent {
     config: Config,
     collector: Addr<Collector>,
     uplink: Option<Addr<Uplink>>,
+    tasks: Vec<JoinHandle<()>>,
     _lock: File,
 }
 
@@ -54,8 +60,21 @@ impl Daemon for Agent {
         let ((name, identity), metrics) = (config.identify()?, Metrics::default());
         let lock = disk::lock(&config.state_dir)?;
         let (outbox, pickup) = Outbox::open(&config.state_dir.join("outbox"), OUTBOX_BYTES, &metrics)?;
-        let (recorder, spool) = Recorder::open(&config, name.clone(), outbox, &metrics)?;
+        let (mut recorder, spool) = Recorder::open(&config, name.clone(), outbox, &metrics)?;
         metrics.serve(config.metrics).await?;
+
+        let (parcels, from_tasks) = mpsc::channel(Intake::QUEUE);
+        let agent = Surroundings {
+            name: &name,
+            identity: identity.as_ref(),
+            mqtt: config.mqtt.as_ref(),
+            metrics: &metrics,
+        };
+        let mut tasks = Vec::new();
+        for source in config.live() {
+            let outlet = recorder.intake.connect(source, parcels.clone(), &metrics);
+            tasks.push(actix::spawn(source.start(outlet, &agent).with_context(|| source.place())?));
+        }
 
         let mut for_gateway = Some(pickup);
         if let Some(mqtt) = &config.mqtt {
@@ -70,8 +89,9 @@ impl Daemon for Agent {
             let courier = Courier::new(spool, recorder.standing.subscribe(), &metrics);
             uplink = Some(Uplink::new(dialer, config.gateways.clone(), courier, for_gateway).start());
         }
-        let collector = Collector::start_in_arbiter(&Arbiter::new().handle(), |_| Collector::new(recorder));
-        Ok(Agent { config, collector, uplink, _lock: lock })
+        let collector =
+            Collector::start_in_arbiter(&Arbiter::new().handle(), |_| Collector::new(recorder, from_tasks));
+        Ok(Agent { config, collector, uplink, tasks, _lock: lock })
     }
 
     async fn reload(&mut self, config: Config) -> Result<()> {
@@ -91,6 +111,7 @@ impl Daemon for Agent {
     }
 
     async fn stop(self) -> Result<()> {
+        self.tasks.iter().for_each(JoinHandle::abort);
         self.collector.send(Stop).await??;
         if let Some(uplink) = self.uplink {
             uplink.send(Stop).await??;

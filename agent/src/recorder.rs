@@ -20,6 +20,7 @@ use wattmesh_protocol::{
 use crate::Config;
 use crate::batcher::{Batcher, Sealed};
 use crate::follow::Moves;
+use crate::live::{Intake, Parcel};
 use crate::pipe::Chunk;
 use crate::sources::Sources;
 use crate::spool::{Record, Spool};
@@ -33,6 +34,7 @@ pub struct Recorder {
     name: Arc<str>,
     stands_alone: bool,
     pub sources: Sources,
+    pub intake: Intake,
     pub batcher: Batcher,
     pub spool: Spool,
     pub standing: watch::Sender<Standing>,
@@ -120,10 +122,13 @@ impl Recorder {
             }
         }
 
+        let is_remembered = |alert: &&Alert| remembered.0.contains_key(&alert.id);
+        let intake = Intake::new(spool.firing.0.values().filter(is_remembered).cloned(), metrics);
         let mut recorder = Recorder {
             name,
             stands_alone: config.stands_alone(),
             sources: Sources::new(config, bookmarks, metrics),
+            intake,
             batcher,
             spool,
             standing: watch::Sender::new(Standing { is_behind: true, interval: config.batch.interval }),
@@ -169,7 +174,8 @@ impl Recorder {
     /// Reads at most one batch from the files, and says whether to come back at once.
     pub fn read_files(&mut self) -> Result<bool> {
         self.tidy()?;
-        let share = if self.sources.pipe_paths().len() == 0 { 1.0 } else { SHARE_FOR_FILES };
+        let has_only_files = self.sources.pipe_paths().len() == 0 && self.intake.is_empty();
+        let share = if has_only_files { 1.0 } else { SHARE_FOR_FILES };
         let is_full = self.spool.is_over(share) && self.spool.backlog() > 0;
         if is_full
             && self.sources.has_files
@@ -202,6 +208,26 @@ impl Recorder {
                 return Ok(());
             }
         }
+    }
+
+    pub fn read_parcel(&mut self, mut parcel: Parcel) -> Result<()> {
+        let (mut taken, mut more) = (0, true);
+        while more {
+            let (room, catalog) = (self.batcher.room(), &mut self.batcher.monitor.catalog);
+            more = self.intake.unpack(&mut parcel, &mut taken, catalog, &mut self.rows, room);
+            self.has_live_readings |= !self.rows.is_empty();
+            self.take_rows(more)?;
+        }
+        let Some(within) = self.intake.hold(parcel) else { return Ok(()) };
+        if !self.batcher.promise(clock::steady().saturating_add_unsigned(within.as_millis() as u64)) {
+            self.intake.confirm();
+        }
+        self.take_rows(false)
+    }
+
+    pub fn read_health(&mut self) -> Result<()> {
+        let news = self.intake.news(&self.name);
+        self.change((!news.is_empty()).then_some(Change::Health(news)))
     }
 
     fn take_rows(&mut self, more: bool) -> Result<()> {
@@ -242,10 +268,12 @@ impl Recorder {
             Record { batches, input, change, moves: std::mem::take(&mut self.moves), bookmarks: None };
         self.tally.thinned.inc_by(thinned);
         if record.is_empty() {
+            self.intake.confirm();
             return Ok(());
         }
         let (owed, unsent) = if self.stands_alone { (0, kept) } else { (kept, 0) };
         let end = self.spool.commit(record, owed as u32)?;
+        self.intake.confirm();
         self.tally.read.inc_by(read);
         self.tally.unsent.inc_by(unsent);
         self.tally.outliers.inc_by(outliers);

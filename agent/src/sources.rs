@@ -15,7 +15,7 @@ use crate::follow::{Bookmarks, Event, FileSource, Follower, Progress, Report};
 use crate::pipe::Chunk;
 
 /// Bad lines past this rate are counted but not logged: a wrong file must not fill the journal.
-const BAD_LINE_RATE: Rate = Rate { every: 10 * SECOND, burst: 100 };
+pub const BAD_LINE_RATE: Rate = Rate { every: 10 * SECOND, burst: 100 };
 
 pub struct Sources {
     pub files: Follower,

@@ -8,6 +8,7 @@ mod hints;
 mod input;
 mod orders;
 mod plan;
+mod probe;
 mod query;
 mod read;
 mod replay;
@@ -50,6 +51,8 @@ enum Command {
     Read(read::Read),
     /// Find faults in recorded readings
     Detect(detect::Detect),
+    /// Say what is at a serial port or an address, show its values, and print its settings
+    Probe(probe::Probe),
     /// Write a certificate authority and working settings for one machine
     Init(setup::Init),
     /// Write a certificate and settings for one more agent or gateway
@@ -76,6 +79,7 @@ fn run(Arguments { config, command }: Arguments) -> Result<()> {
         Command::Demo(demo) => demo.run(),
         Command::Read(read) => read.run(),
         Command::Detect(detect) => detect.run(),
+        Command::Probe(probe) => probe.run(),
         Command::Init(init) => init.run(),
         Command::Enrol(enrol) => enrol.run(&Settings::load(&config)?),
         Command::Status(status) => status.run(&client()?),

@@ -127,7 +127,7 @@ impl Deref for Name {
 /// Labels for every series of an input.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "BTreeMap<String, String>")]
-pub struct Labels(pub(crate) Vec<(String, String)>);
+pub struct Labels(pub Vec<(String, String)>);
 
 impl TryFrom<BTreeMap<String, String>> for Labels {
     type Error = wattmesh_protocol::SeriesError;

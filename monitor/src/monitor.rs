@@ -46,6 +46,8 @@ pub enum Change {
     Weather(Temperatures),
     /// These are gone for good.
     Retired(Vec<Series>),
+    /// An agent's alerts about devices that it cannot reach.
+    Health(Vec<Alert>),
 }
 
 impl Monitor {
@@ -114,6 +116,7 @@ impl Monitor {
                     pipeline.weather.add(time, celsius);
                 }
             }
+            Change::Health(mut alerts) => report.findings.alerts.append(&mut alerts),
             Change::Retired(gone) => {
                 for series in gone {
                     if let Some(id) = catalog.find(&series).filter(|id| id.index() < vigil.len()) {

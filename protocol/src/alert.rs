@@ -73,7 +73,7 @@ pub enum AlertKind {
     UnderReading,
     ExportStopped,
     Limit,
-    /// An agent or a gateway is out of reach.
+    /// An agent, a gateway or a meter is out of reach.
     Offline,
 }
 

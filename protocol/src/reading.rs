@@ -24,6 +24,8 @@ bitflags::bitflags! {
         const HEARTBEAT = 1 << 5;
         /// The source says that it estimated or substituted the value.
         const ESTIMATED = 1 << 7;
+        /// The meter's clock was wrong or frozen, so this is the time at which the agent received it.
+        const RESTAMPED = 1 << 7;
     }
 }
 

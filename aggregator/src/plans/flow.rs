@@ -173,7 +173,7 @@ impl Flow {
                     }
                 }
             }
-            Change::Plan { .. } | Change::Waited(_) => {}
+            Change::Plan { .. } | Change::Waited(_) | Change::Health(_) => {}
         }
         report.findings.alerts.into_iter().for_each(|alert| self.tell(alert, terms));
     }

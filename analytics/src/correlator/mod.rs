@@ -1,5 +1,6 @@
 //! Looks across series, to fold alerts that have one cause and to play down those that have none.
 
+mod absences;
 mod census;
 mod folds;
 
@@ -9,6 +10,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use wattmesh_protocol::{Alert, AlertId, AlertKind, HOUR, Millis, SeriesId, Severity};
 
+use self::absences::Absences;
 use self::census::Census;
 use self::folds::Folds;
 use crate::Vote;
@@ -17,6 +19,7 @@ use crate::Vote;
 /// back for later: what arrives after an alert was passed on can no longer change that revision.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Correlator {
+    absences: Absences,
     census: Census,
     folds: Folds,
     /// Alerts that were played down since the fleet was low too, and when to look again.
@@ -53,6 +56,7 @@ impl Correlator {
             )
         };
         alerts.sort_by(|a, b| a.revised.cmp(&b.revised).then_with(|| rank(a).cmp(&rank(b))));
+        alerts.retain(|alert| self.absences.admit(alert));
         let mut news = Vec::new();
         for moment in alerts.chunk_by(|a, b| a.revised == b.revised) {
             self.advance(moment[0].revised - 1, &mut news);

@@ -1,0 +1,92 @@
+//! Sources that cannot be read twice: ports, buses, brokers and listeners.
+//!
+//! Each is a task on the main thread's runtime, so it may hold an `Rc`, may `actix::spawn` helpers, and
+//! must never block. The collector, which waits for the disk, is on another thread. To add one:
+//!
+//! 1. Declare its settings in [`with_common_keys!`], and implement [`Source`] for them.
+//! 2. Add one line to `kinds!` in `config.rs`.
+//! 3. In the task, name series in `outlet.catalog`, push readings onto `outlet.rows` with the time and
+//!    flags that a [`MeterClock`] gives, and call [`Outlet::send`].
+//! 4. Tell [`Outlet::health`] how every attempt went, as often as you like. It makes the one alert.
+//!
+//! A task reconnects by itself and is dropped when the agent stops. New settings need a restart.
+
+mod clock;
+mod health;
+mod intake;
+mod outlet;
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use futures_util::future::LocalBoxFuture;
+use wattmesh_formats::Labels;
+use wattmesh_node::identity::Identity;
+use wattmesh_node::metrics::Metrics;
+use wattmesh_node::mqtt::Mqtt;
+use wattmesh_protocol::Period;
+
+pub use self::clock::MeterClock;
+pub use self::health::Health;
+pub(crate) use self::intake::{Intake, Parcel};
+pub use self::outlet::{Outlet, Receipt};
+
+pub type Task = LocalBoxFuture<'static, ()>;
+
+pub trait Source: CommonKeys {
+    /// What it reads, in at most 200 bytes and with no secret: a port, an address or a folder.
+    fn place(&self) -> String;
+
+    /// Tries all that a start would read, and opens no port or socket.
+    fn check(&self, _agent: &Surroundings<'_>) -> Result<()> {
+        Ok(())
+    }
+
+    /// An error stops the agent from starting, so it is for wrong settings and never for an absent device.
+    fn start(&self, outlet: Outlet, agent: &Surroundings<'_>) -> Result<Task>;
+}
+
+/// What a source may use of its agent.
+pub struct Surroundings<'a> {
+    pub name: &'a Arc<str>,
+    pub identity: Option<&'a Identity>,
+    pub mqtt: Option<&'a Mqtt>,
+    pub metrics: &'a Metrics,
+}
+
+pub trait CommonKeys {
+    fn meter(&self) -> Option<&str>;
+    fn labels(&self) -> Option<&Labels>;
+    fn offline_after(&self) -> Option<Period>;
+}
+
+/// Declares a source's settings with the keys that all have. Using `meter` is up to the source; the
+/// other two take effect by themselves. serde's `flatten` would lose the line of a mistake.
+#[macro_export]
+macro_rules! with_common_keys {
+    ($(#[$attribute:meta])* $visibility:vis struct $name:ident { $($fields:tt)* }) => {
+        #[derive(Clone, PartialEq, serde::Deserialize)]
+        #[serde(deny_unknown_fields)]
+        $(#[$attribute])*
+        $visibility struct $name {
+            pub meter: Option<String>,
+            pub labels: Option<wattmesh_formats::Labels>,
+            pub offline_after: Option<wattmesh_protocol::Period>,
+            $($fields)*
+        }
+
+        impl $crate::live::CommonKeys for $name {
+            fn meter(&self) -> Option<&str> {
+                self.meter.as_deref()
+            }
+
+            fn labels(&self) -> Option<&wattmesh_formats::Labels> {
+                self.labels.as_ref()
+            }
+
+            fn offline_after(&self) -> Option<wattmesh_protocol::Period> {
+                self.offline_after
+            }
+        }
+    };
+}

@@ -1,0 +1,95 @@
+//! A source's end of the hand-over.
+
+use std::fmt::Display;
+use std::sync::Arc;
+use std::time::Duration;
+
+use log::warn;
+use tokio::sync::{mpsc, oneshot};
+use wattmesh_node::clock;
+use wattmesh_node::metrics::{Counter, Metrics};
+use wattmesh_protocol::{Catalog, Flags, Pace, Rows};
+
+use super::{Health, Parcel};
+use crate::sources::BAD_LINE_RATE;
+
+/// A broker or a client can make up names without end.
+const MAX_SERIES: usize = 100_000;
+
+/// Tasks that share one put it in a `tokio::sync::Mutex`.
+pub struct Outlet {
+    /// The source's own. A series stays as it was at its first [`send`](Self::send).
+    pub catalog: Catalog,
+    /// What the next [`send`](Self::send) takes. The source bounds it.
+    pub rows: Rows,
+    pub health: Health,
+    source: usize,
+    place: Arc<str>,
+    /// How many series the collector has been told of.
+    told: usize,
+    parcels: mpsc::Sender<Parcel>,
+    complaints: Pace,
+    metrics: Metrics,
+    restamped: Counter,
+}
+
+/// Resolves once the readings are in the spool and on the disk, or with an error if the agent stops first.
+pub type Receipt = oneshot::Receiver<()>;
+
+impl Outlet {
+    pub(super) fn new(
+        source: usize,
+        place: &str,
+        health: Health,
+        parcels: mpsc::Sender<Parcel>,
+        metrics: &Metrics,
+    ) -> Outlet {
+        let mut catalog = Catalog::default();
+        catalog.set_limit(MAX_SERIES);
+        Outlet {
+            catalog,
+            rows: Rows::default(),
+            health,
+            source,
+            place: place.into(),
+            told: 0,
+            parcels,
+            complaints: Pace::default(),
+            metrics: metrics.clone(),
+            restamped: metrics.add("readings_restamped", "Readings whose meter had a wrong or frozen clock"),
+        }
+    }
+
+    /// Hands the rows over, and waits only while the collector is behind. If cancelled, it keeps them.
+    pub async fn send(&mut self) {
+        if !self.rows.is_empty() {
+            self.hand_over(None).await;
+        }
+    }
+
+    /// The same, and has their batch sealed `within` this time at the latest. Each seal writes to the card.
+    /// The receipt covers all that was sent before, too.
+    pub async fn send_durably(&mut self, within: Duration) -> Receipt {
+        let (stored, receipt) = oneshot::channel();
+        self.hand_over(Some((within, stored))).await;
+        receipt
+    }
+
+    async fn hand_over(&mut self, waiter: Option<(Duration, oneshot::Sender<()>)>) {
+        let Ok(place) = self.parcels.reserve().await else { return self.rows.clear() };
+        let series = self.catalog.iter().skip(self.told).map(|(_, series)| series.clone()).collect();
+        self.told = self.catalog.len();
+        let restamped = self.rows.flags.iter().filter(|flags| flags.contains(Flags::RESTAMPED));
+        self.restamped.inc_by(restamped.count() as u64);
+        place.send(Parcel { source: self.source, series, rows: self.rows.clone(), waiter });
+        self.rows.clear();
+    }
+
+    /// Counts one of `what` in `wattmesh_dropped_total`, and logs the cause unless there are many.
+    pub fn refuse(&mut self, what: &'static str, reason: &'static str, cause: impl Display) {
+        self.metrics.dropped(what, reason).inc();
+        if self.complaints.allows(BAD_LINE_RATE, clock::steady()) {
+            warn!("{}: {cause:#}", self.place);
+        }
+    }
+}

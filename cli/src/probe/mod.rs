@@ -1,0 +1,106 @@
+//! `wattmesh probe`: says what is at a port or an address, shows its values, and prints its settings.
+//!
+//! Each kind of device is a module with `async fn probe(&Probe) -> Result<Found>`, and an arm in
+//! [`Probe::look`]. It touches only the target, and fails with what it saw if its device is not there.
+
+#![allow(dead_code, reason = "until the first kind of device uses it")]
+
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use clap::{Args, ValueEnum};
+use wattmesh_protocol::{Catalog, Period, Rows};
+
+#[derive(Args)]
+pub struct Probe {
+    /// A serial port, HOST:PORT, a URL, or a folder under /sys
+    target: Target,
+    /// Look for this alone, in place of all that the target could be
+    #[arg(long)]
+    kind: Option<Kind>,
+    /// The longest to listen for a device that speaks by itself
+    #[arg(long, value_name = "DURATION", default_value = "12s")]
+    wait: Period,
+}
+
+#[derive(Clone)]
+enum Target {
+    Serial(PathBuf),
+    /// `host:port`.
+    Address(String),
+    /// It may hold a password.
+    Url(String),
+    Folder(PathBuf),
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Kind {
+    P1,
+    Sml,
+}
+
+struct Found {
+    /// Such as "a DSMR 5.0 meter at 115200 8N1".
+    what: String,
+    /// Lines from [`values`], or any others that help to choose the settings.
+    values: Vec<String>,
+    /// Whole `[[source]]` tables.
+    toml: String,
+}
+
+impl FromStr for Target {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let (path, port) = (PathBuf::from(text), text.rsplit_once(':').map(|(_, port)| port.parse::<u16>()));
+        match (text.contains("://"), path.is_dir(), text.contains('/'), port) {
+            (true, ..) => Ok(Target::Url(text.into())),
+            (_, true, ..) => Ok(Target::Folder(path)),
+            (_, _, true, _) => Ok(Target::Serial(path)),
+            (.., Some(Ok(_))) => Ok(Target::Address(text.into())),
+            _ => Err("expected a path such as /dev/ttyUSB0, HOST:PORT or a URL"),
+        }
+    }
+}
+
+impl Probe {
+    pub fn run(self) -> Result<()> {
+        let Found { what, values, toml } = actix::System::new().block_on(self.look())?;
+        eprintln!("Found {what}.\n");
+        values.iter().for_each(|line| eprintln!("  {line}"));
+        eprintln!("\nAdd this to agent.toml:\n");
+        println!("{}", toml.trim_end());
+        Ok(())
+    }
+
+    /// Listening comes before asking, so that nothing is written to a device that speaks by itself.
+    async fn look(&self) -> Result<Found> {
+        let failures: Vec<anyhow::Error> = Vec::new();
+        let failures: Vec<_> = failures.iter().map(|failure| format!("\n  {failure:#}")).collect();
+        bail!("found no meter there{}", failures.concat())
+    }
+
+    fn may_be(&self, kind: Kind) -> bool {
+        self.kind.is_none_or(|only| only == kind)
+    }
+
+    fn wait(&self) -> Duration {
+        self.wait.into()
+    }
+}
+
+/// A line for the last reading of each series.
+fn values(catalog: &Catalog, rows: &Rows) -> Vec<String> {
+    let line = |(id, series): (_, &wattmesh_protocol::Series)| {
+        let (.., value, _) = rows.iter().filter(|(of, ..)| *of == id).last()?;
+        Some(format!("{:<16} {:<22} {value:>14} {}", series.meter, series.channel, series.unit))
+    };
+    catalog.iter().filter_map(line).collect()
+}
+
+/// The text as a TOML string.
+fn quoted(text: &str) -> String {
+    toml::Value::from(text).to_string()
+}
