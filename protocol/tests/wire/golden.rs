@@ -101,7 +101,10 @@ fn the_numbers_of_variants_and_flags() {
     assert_bytes(&to_bytes(&[Follows::Nothing, Follows::Previous]), "00 01");
     let flags = [Flags::OUTLIER, Flags::OUT_OF_RANGE, Flags::REPEATED, Flags::LATE];
     assert_bytes(&flags.map(|flag| flag.bits()), "01 02 04 08");
-    assert_bytes(&[Flags::SUSPECT, Flags::HEARTBEAT, Flags::RESTAMPED].map(|flag| flag.bits()), "10 20 80");
+    assert_bytes(
+        &[Flags::SUSPECT, Flags::HEARTBEAT, Flags::RESTAMPED, Flags::ESTIMATED].map(|flag| flag.bits()),
+        "10 20 40 80",
+    );
 }
 
 #[test]
