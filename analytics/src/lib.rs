@@ -26,7 +26,7 @@ mod weather;
 pub mod wording;
 
 pub use chain::{Counts, Supply};
-pub use cleaning::Timeline;
+pub use cleaning::{Integral, Odometer, Timeline};
 pub use correlator::Correlator;
 pub use densify::{Densification, Densifier};
 pub use filters::kalman::noise::{Noise, by_likelihood as fit_noise};

@@ -52,15 +52,13 @@ pub enum Outcome {
 }
 
 impl Counter {
-    /// `holds` is the longest that two readings are apart when none is missing.
-    pub fn read(&mut self, time: Millis, total: f64, holds: Millis) -> Outcome {
+    /// What was used since the last trusted reading, or `None` while this one is suspect.
+    #[inline]
+    pub fn advance(&mut self, time: Millis, total: f64) -> Option<f64> {
         let now = Point { time, total };
-        if total.is_nan() {
-            return Outcome::Nothing;
-        }
         let Some(trusted) = self.trusted else {
             (self.trusted, self.interval) = (Some(now), Point { time, total: 0.0 });
-            return Outcome::Nothing;
+            return Some(0.0);
         };
         let used = if self.follows(trusted, now) {
             if self.catches_up(trusted, now) {
@@ -69,15 +67,24 @@ impl Counter {
                 self.learn(trusted, now);
             }
             total - trusted.total
-        } else if let Some(used) = self.doubt(trusted, now) {
+        } else {
+            let used = self.doubt(trusted, now)?;
             self.is_estimated = true;
             used
-        } else {
-            return Outcome::Suspect;
         };
-        self.is_estimated |= time - trusted.time > holds.max(INTERVAL);
         self.moved = if total == trusted.total { self.moved } else { time };
         (self.trusted, self.suspect) = (Some(now), None);
+        Some(used)
+    }
+
+    /// `holds` is the longest that two readings are apart when none is missing.
+    pub fn read(&mut self, time: Millis, total: f64, holds: Millis) -> Outcome {
+        if total.is_nan() {
+            return Outcome::Nothing;
+        }
+        let since = self.trusted.map_or(time, |trusted| trusted.time);
+        let Some(used) = self.advance(time, total) else { return Outcome::Suspect };
+        self.is_estimated |= time - since > holds.max(INTERVAL);
         self.interval.total += used;
 
         let length = time - self.interval.time;

@@ -2,6 +2,7 @@
 
 mod cadence;
 mod counter;
+mod odometer;
 mod timeline;
 
 use serde::{Deserialize, Serialize};
@@ -10,6 +11,7 @@ use wattmesh_protocol::{Flags, Millis, RunMut, Series, SeriesKind};
 use self::cadence::Beat;
 pub use self::cadence::Cadence;
 use self::counter::{Counter, Outcome};
+pub use self::odometer::{Integral, Odometer};
 pub use self::timeline::Timeline;
 
 /// One reading as detectors see it.
