@@ -18,6 +18,7 @@ mod names;
 mod number;
 pub mod output;
 pub mod paths;
+pub mod points;
 mod reader;
 mod record;
 mod text;

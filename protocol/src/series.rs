@@ -61,6 +61,8 @@ impl Series {
     pub const MAX_LABELS: usize = 16;
     /// The label of a series that a stage made, with the channel that it came from.
     pub const DERIVED_FROM: &str = "derived_from";
+    /// The label of a series whose device sends a value only when it changes.
+    pub const ON_CHANGE: (&str, &str) = ("reports", "on_change");
 
     pub fn new(meter: &str, channel: &str, unit: &str, kind: SeriesKind) -> Self {
         Series { meter: meter.into(), channel: channel.into(), unit: unit.into(), kind, ..Series::default() }
@@ -68,6 +70,10 @@ impl Series {
 
     pub fn label(&self, name: &str) -> Option<&str> {
         self.labels.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
+    }
+
+    pub fn reports_on_change(&self) -> bool {
+        self.label(Self::ON_CHANGE.0) == Some(Self::ON_CHANGE.1)
     }
 
     pub fn check(&self) -> Result<(), SeriesError> {

@@ -319,7 +319,7 @@ impl Chain {
 
     /// Whether readings were left out before they came here.
     pub fn came_thinned(&self, id: SeriesId, series: &Series) -> bool {
-        series.thinned && self.marked.get(id.index()) != Some(&true)
+        (series.thinned && self.marked.get(id.index()) != Some(&true)) || series.reports_on_change()
     }
 
     /// By the stage's number in the user's list.

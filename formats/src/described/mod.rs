@@ -82,4 +82,6 @@ macro_rules! formats {
 // The `format` setting is the name in snake case. The first that recognises a line has the input.
 formats! {
     Nem12(nem12::Nem12),
+    Mqtt(crate::points::presets::Capture),
+    LineProtocol(crate::points::line_protocol::LineProtocol),
 }

@@ -88,6 +88,18 @@ impl Out<'_, '_> {
         unit: &str,
         kind: SeriesKind,
     ) -> Option<SeriesId> {
+        self.labelled_series(meter, channel, unit, kind, &[])
+    }
+
+    /// The same, with labels besides those of the `labels` setting. The series keeps its first ones.
+    pub fn labelled_series(
+        &mut self,
+        meter: Option<&str>,
+        channel: &str,
+        unit: &str,
+        kind: SeriesKind,
+        own: &[(String, String)],
+    ) -> Option<SeriesId> {
         let meter = meter.unwrap_or(&self.recorder.meter);
         let Known { ids, key, .. } = &mut *self.known;
         key.clear();
@@ -96,7 +108,9 @@ impl Out<'_, '_> {
             return Some(id);
         }
         let hints = &self.recorder.hints;
-        let labels = hints.labels.clone().unwrap_or_default().0;
+        let set = hints.labels.clone().unwrap_or_default().0;
+        let own = own.iter().filter(|(name, _)| set.iter().all(|(other, _)| other != name));
+        let labels = own.chain(&set).cloned().collect();
         let series =
             Series { labels, ..Series::new(meter, channel, unit, hints.series_kind.unwrap_or(kind)) };
         let id = self.sink.catalog.intern(series).inspect(|&id| _ = ids.insert(key.clone(), id));

@@ -4,6 +4,7 @@
 mod fuzzed;
 mod json_lines;
 mod nem12;
+mod points;
 mod properties;
 mod real_data;
 mod tables;
