@@ -140,6 +140,12 @@ pub fn outside_tls(ca_file: Option<&Path>) -> Result<ConfigBuilder<ClientConfig,
     Ok(builder.with_root_certificates(roots))
 }
 
+/// For a server whose clients are outside the mesh, and have no certificate.
+pub fn public_server_tls(cert_file: &Path, key_file: &Path) -> Result<ServerConfig> {
+    let builder = ServerConfig::builder_with_provider(crypto()).with_safe_default_protocol_versions()?;
+    Ok(builder.with_no_client_auth().with_single_cert(certificates(cert_file)?, private_key(key_file)?)?)
+}
+
 pub(crate) fn authorities(path: &Path) -> Result<RootCertStore> {
     let mut roots = RootCertStore::empty();
     for certificate in certificates(path)? {

@@ -5,6 +5,10 @@ use std::fmt::Write;
 use wattmesh_protocol::Findings;
 use wattmesh_protocol::json::{AlertJson, OutlierJson};
 
+/// Filters for all that nodes publish under `wattmesh/`.
+pub const OWN_TOPICS: [&str; 4] =
+    ["wattmesh/alerts/#", "wattmesh/outliers/#", "wattmesh/status/#", "wattmesh/meters/#"];
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Message {
     pub topic: String,

@@ -1,11 +1,13 @@
-//! Publishing alerts, outliers and a node's own status to an MQTT broker, and listening to a topic.
+//! Publishing alerts, outliers and a node's own status to an MQTT broker, and listening to topics.
 
+mod listener;
 mod messages;
 mod publisher;
 mod settings;
 mod subscription;
 
-pub use messages::topic_under;
-pub use publisher::Broker;
+pub use listener::{Heard, Listener, Publish};
+pub use messages::{Message, OWN_TOPICS, status, topic_under};
+pub use publisher::{Broker, client_id};
 pub use settings::{BrokerUrl, Mqtt};
 pub use subscription::Subscription;

@@ -22,6 +22,13 @@ use crate::{Backoff, clock};
 const IN_FLIGHT: usize = 64;
 const MAX_RETAINED: usize = 100_000;
 
+/// Nodes of two meshes may share a name and a broker; with one client id they would evict each other.
+pub fn client_id(name: &str, identity: Option<&Identity>) -> String {
+    let machine = || std::fs::read("/etc/machine-id").unwrap_or_default();
+    let instance = identity.map_or_else(machine, |identity| identity.chain[0].to_vec());
+    format!("wattmesh-{name}-{:08x}", crc32fast::hash(&instance))
+}
+
 /// A handle on the connection. The node's status is `online` while it holds, and `offline` by last will.
 #[derive(Clone)]
 pub struct Broker {
@@ -36,10 +43,7 @@ impl Broker {
         identity: Option<&Identity>,
         metrics: &Metrics,
     ) -> Result<Broker> {
-        // Nodes of two meshes may share a name and a broker; with one client id they would evict each other.
-        let machine = || std::fs::read("/etc/machine-id").unwrap_or_default();
-        let instance = &identity.map_or_else(machine, |identity| identity.chain[0].to_vec());
-        let mut options = settings.options(&format!("wattmesh-{name}-{:08x}", crc32fast::hash(instance)))?;
+        let mut options = settings.options(&client_id(name, identity))?;
         let will = messages::status(name, false);
         options.set_last_will(LastWill::new(will.topic, will.payload, QoS::AtLeastOnce, will.retain));
         // A broker that has lost this session has lost its retained messages too.
@@ -76,11 +80,16 @@ impl Broker {
         let mut publications = messages::of(findings);
         while !publications.is_empty() {
             self.connected.wait_for(|connected| *connected).await?;
-            let (done, leftovers) = oneshot::channel();
-            self.publisher.send(Publish { publications, done }).await?;
-            publications = leftovers.await?;
+            publications = self.offer(publications).await?;
         }
         Ok(())
+    }
+
+    /// Tries once, and returns what the broker has not acknowledged.
+    pub async fn offer(&self, publications: Vec<Publication>) -> Result<Vec<Publication>> {
+        let (done, leftovers) = oneshot::channel();
+        self.publisher.send(Publish { publications, done }).await?;
+        Ok(leftovers.await?)
     }
 
     /// Publishes all that comes into the outbox from now on, until the task is aborted.
@@ -107,7 +116,7 @@ struct Publisher {
     queue: VecDeque<Job>,
     /// How many publications at the front of the queue are in flight.
     sent: usize,
-    /// Firing alerts by topic, for a broker that forgets them.
+    /// What is retained, by topic, for a broker that forgets them.
     retained: BTreeMap<String, Publication>,
     is_connected: watch::Sender<bool>,
     up: Gauge,
@@ -204,7 +213,7 @@ impl Handler<Publish> for Publisher {
 
     fn handle(&mut self, Publish { publications, done }: Publish, ctx: &mut Context<Self>) {
         let job = Job { unacknowledged: publications.into(), done };
-        if *self.is_connected.borrow() {
+        if *self.is_connected.borrow() && !job.unacknowledged.is_empty() {
             self.queue.push_back(job);
             self.send_more(ctx);
         } else {

@@ -18,13 +18,13 @@ use crate::identity::{certificates, outside_tls, private_key};
 #[serde(deny_unknown_fields)]
 pub struct Mqtt {
     pub url: BrokerUrl,
-    username: Option<String>,
-    password: Option<String>,
-    password_file: Option<PathBuf>,
+    pub username: Option<String>,
+    pub password: Option<String>,
+    pub password_file: Option<PathBuf>,
     /// The authority of an `mqtts` broker, in place of the system's.
-    ca_file: Option<PathBuf>,
-    cert_file: Option<PathBuf>,
-    key_file: Option<PathBuf>,
+    pub ca_file: Option<PathBuf>,
+    pub cert_file: Option<PathBuf>,
+    pub key_file: Option<PathBuf>,
     /// Whether this node publishes findings, or only its status. The default depends on the tier.
     pub alerts: Option<bool>,
     /// Messages past this rate wait. Brokers discard what a slow subscriber cannot take.
@@ -37,6 +37,21 @@ fn default_rate() -> NonZeroU32 {
 }
 
 impl Mqtt {
+    pub fn at(url: BrokerUrl) -> Mqtt {
+        let (username, password, password_file, ca_file, cert_file, key_file, alerts) = Default::default();
+        Mqtt {
+            url,
+            username,
+            password,
+            password_file,
+            ca_file,
+            cert_file,
+            key_file,
+            alerts,
+            max_per_second: default_rate(),
+        }
+    }
+
     pub fn check(&self) -> Result<()> {
         self.options("check").map(drop)
     }
