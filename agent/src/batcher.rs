@@ -8,6 +8,7 @@ use wattmesh_protocol::{
     Alert, Batch, Block, Columns, Findings, Flags, Grouper, Millis, Packer, Rows, Series,
 };
 
+use crate::home_assistant::HomeAssistant;
 use crate::spool::Record;
 
 /// Readings in a full spool record.
@@ -18,6 +19,7 @@ const MAX_SERIES: usize = 1_000_000;
 pub struct Batcher {
     /// What the stages have learned. It matches the spool only just after a [`seal`](Self::seal).
     pub monitor: Monitor,
+    pub(crate) home: Option<HomeAssistant>,
     name: Arc<str>,
     pub interval: Millis,
     packer: Packer,
@@ -51,6 +53,7 @@ impl Batcher {
         monitor.catalog.set_limit(MAX_SERIES);
         Batcher {
             monitor,
+            home: None,
             name,
             interval,
             packer: Packer::new(random),
@@ -85,6 +88,7 @@ impl Batcher {
                 run.times[run.times.len() - 1].abs_diff(run.times[0]) >= self.interval.unsigned_abs()
             });
         self.monitor.inspect(&self.name, columns, Vec::new());
+        self.home.iter().for_each(|home| home.read(&self.monitor.catalog, columns, Some(now)));
         if !is_first {
             self.fresh.runs().for_each(|run| self.kept.push(run));
         }
@@ -150,7 +154,7 @@ impl Batcher {
 
     /// Teaches the stages a record that is in the spool already, and returns the alerts that they find in it.
     pub fn replay(&mut self, record: &Record) -> anyhow::Result<Vec<Alert>> {
-        let Batcher { monitor, fresh, kept, name, .. } = self;
+        let Batcher { monitor, home, fresh, kept, name, .. } = self;
         let changed =
             record.change.clone().map(|change| monitor.apply(change, Monitor::conclude).findings.alerts);
         let is_whole = record.input.is_empty() && !monitor.transforms();
@@ -163,6 +167,7 @@ impl Batcher {
             fresh.renumber(|place| ids[place.index()]);
             fresh.flags.fill(Flags::empty());
             monitor.inspect(name, fresh, Vec::new());
+            home.iter().for_each(|home| home.read(&monitor.catalog, fresh, None));
             fresh.runs().for_each(|run| kept.push(run));
         }
         if monitor.transforms() {

@@ -12,10 +12,11 @@ use wattmesh_monitor::weather;
 use wattmesh_node::identity::{Identity, IdentityFiles, Role, check_name};
 use wattmesh_node::link::{self, Address};
 use wattmesh_node::metrics::Metrics;
-use wattmesh_node::mqtt::Mqtt;
+use wattmesh_node::mqtt::{Mqtt, OWN_TOPICS};
 use wattmesh_protocol::{MINUTE, Period, Series, SeriesKind};
 
 use crate::follow::FileSource;
+use crate::home_assistant;
 use crate::live::{self, Surroundings};
 
 #[derive(Deserialize)]
@@ -46,6 +47,7 @@ pub struct Config {
     #[serde(default)]
     pub(crate) weather: weather::Settings,
     pub(crate) mqtt: Option<Mqtt>,
+    pub(crate) home_assistant: Option<home_assistant::Settings>,
 }
 
 #[derive(Deserialize)]
@@ -101,7 +103,10 @@ macro_rules! kinds {
 }
 
 // One a line, such as `Modbus(live::modbus::Settings),`.
-kinds! {}
+kinds! {
+    Mqtt(live::mqtt::Settings),
+    Influx(live::influx::Settings),
+}
 
 impl Config {
     pub(crate) fn stands_alone(&self) -> bool {
@@ -146,14 +151,25 @@ impl Config {
         self.source.iter().filter_map(|source| source.kind.live())
     }
 
+    pub(crate) fn own_topics(&self) -> Vec<String> {
+        let announced = self.home_assistant.iter().map(home_assistant::Settings::topics);
+        OWN_TOPICS.into_iter().map(String::from).chain(announced).collect()
+    }
+
     fn live_kinds(&self) -> impl Iterator<Item = &SourceKind> {
         self.source.iter().map(|source| &source.kind).filter(|kind| kind.live().is_some())
     }
 
     fn check_live(&self) -> Result<()> {
         let ((name, identity), metrics) = (self.identify()?, &Metrics::default());
-        let agent =
-            Surroundings { name: &name, identity: identity.as_ref(), mqtt: self.mqtt.as_ref(), metrics };
+        let agent = Surroundings {
+            name: &name,
+            identity: identity.as_ref(),
+            mqtt: self.mqtt.as_ref(),
+            metrics,
+            own_topics: &[],
+            meters: &Default::default(),
+        };
         let check = |source: &dyn live::Source| {
             Series::new(source.meter().unwrap_or("any"), "any", "", SeriesKind::Gauge).check()?;
             source.check(&agent)
@@ -193,6 +209,7 @@ impl Config {
             "an agent with `gateways` leaves [weather] and `retired` to its aggregator"
         );
         self.weather.check(self.mqtt.as_ref())?;
+        self.home_assistant.iter().try_for_each(|settings| settings.check(self.mqtt.as_ref()))?;
         self.mqtt.as_ref().map_or(Ok(()), Mqtt::check)
     }
 
@@ -207,6 +224,7 @@ impl Config {
             ("[identity]", self.identity != new.identity),
             ("[spool]", self.spool != new.spool),
             ("[mqtt]", self.mqtt != new.mqtt),
+            ("[home_assistant]", self.home_assistant != new.home_assistant),
             ("[weather]", self.weather != new.weather),
             ("a pipe", self.pipes() != new.pipes()),
             ("a live source", !self.live_kinds().eq(new.live_kinds())),

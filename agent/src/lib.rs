@@ -8,6 +8,7 @@ mod batcher;
 mod collector;
 mod config;
 mod follow;
+mod home_assistant;
 pub mod live;
 mod pipe;
 mod recorder;
@@ -69,6 +70,8 @@ impl Daemon for Agent {
             identity: identity.as_ref(),
             mqtt: config.mqtt.as_ref(),
             metrics: &metrics,
+            own_topics: &config.own_topics(),
+            meters: &recorder.meters(&config.retired),
         };
         let mut tasks = Vec::new();
         for source in config.live() {
@@ -79,6 +82,10 @@ impl Daemon for Agent {
         let mut for_gateway = Some(pickup);
         if let Some(mqtt) = &config.mqtt {
             let broker = Broker::start(mqtt, &name, identity.as_ref(), &metrics)?;
+            if let Some((home, settings)) = recorder.batcher.home.clone().zip(config.home_assistant.as_ref())
+            {
+                home.start(settings, mqtt, broker.clone(), !config.stands_alone())?;
+            }
             if let Some(pickup) = for_gateway.take_if(|_| mqtt.alerts.unwrap_or(config.stands_alone())) {
                 broker.serve(pickup);
             }
@@ -111,8 +118,12 @@ impl Daemon for Agent {
     }
 
     async fn stop(self) -> Result<()> {
-        self.tasks.iter().for_each(JoinHandle::abort);
         self.collector.send(Stop).await??;
+        if !self.tasks.is_empty() {
+            // Long enough for sources to acknowledge what is now in the spool, so that it does not come again.
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+        self.tasks.iter().for_each(JoinHandle::abort);
         if let Some(uplink) = self.uplink {
             uplink.send(Stop).await??;
             // Long enough for the goodbye to leave, so that the gateway need not wait for a timeout.

@@ -1,5 +1,6 @@
 //! From sources to the spool and the outbox, in the order that a crash at any point allows.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
@@ -20,6 +21,7 @@ use wattmesh_protocol::{
 use crate::Config;
 use crate::batcher::{Batcher, Sealed};
 use crate::follow::Moves;
+use crate::home_assistant::HomeAssistant;
 use crate::live::{Intake, Parcel};
 use crate::pipe::Chunk;
 use crate::sources::Sources;
@@ -101,6 +103,9 @@ impl Recorder {
             config.batch.interval.0,
             wattmesh_node::random(),
         );
+        let home = config.home_assistant.as_ref();
+        batcher.home =
+            home.map(|home| HomeAssistant::open(home, name.clone(), &config.state_dir)).transpose()?;
         // With no checkpoint, the record that has the plan may be gone too.
         let plan = config.plan()?;
         let first_plan = batcher.monitor.retune(plan.clone(), config.tier()).filter(|_| is_new);
@@ -108,6 +113,7 @@ impl Recorder {
         let mut remembered = spool.firing.clone();
         spool.replay(|record, end| {
             remembered.track(&batcher.replay(&record)?);
+            batcher.home.iter().for_each(|home| home.settle(remembered.0.values()));
             bookmarks = record.bookmarks.unwrap_or(std::mem::take(&mut bookmarks));
             bookmarks.apply(record.moves);
             let mut findings = Findings::default();
@@ -142,6 +148,7 @@ impl Recorder {
             full_notes: Pace::default(),
             tally: Tally::new(metrics),
         };
+        recorder.settle();
         recorder.seal()?;
         recorder.change(first_plan)?;
         recorder.retune(config, plan)?;
@@ -149,7 +156,20 @@ impl Recorder {
         Ok((recorder, consumer))
     }
 
+    /// Up to 10,000 of those that it has had.
+    pub fn meters(&self, retired: &[String]) -> BTreeSet<Arc<str>> {
+        let meters = self.batcher.monitor.catalog.iter().map(|(_, series)| series.meter.clone());
+        meters.filter(|meter| retired.iter().all(|retired| **retired != **meter)).take(10_000).collect()
+    }
+
+    /// Says that all that was read is in the spool.
+    fn settle(&mut self) {
+        self.intake.confirm();
+        self.batcher.home.iter().for_each(|home| home.settle(self.spool.firing.0.values()));
+    }
+
     pub fn retune(&mut self, config: &Config, plan: Plan) -> Result<()> {
+        self.batcher.home.iter().for_each(|home| home.retire(&config.retired));
         self.batcher.interval = config.batch.interval.0;
         self.standing.send_modify(|standing| standing.interval = config.batch.interval);
         self.change(self.batcher.monitor.retune(plan, config.tier()))?;
@@ -273,7 +293,7 @@ impl Recorder {
         }
         let (owed, unsent) = if self.stands_alone { (0, kept) } else { (kept, 0) };
         let end = self.spool.commit(record, owed as u32)?;
-        self.intake.confirm();
+        self.settle();
         self.tally.read.inc_by(read);
         self.tally.unsent.inc_by(unsent);
         self.tally.outliers.inc_by(outliers);
@@ -292,6 +312,7 @@ impl Recorder {
     pub fn checkpoint(&mut self) -> Result<()> {
         self.seal()?;
         self.outbox.sync()?;
+        self.batcher.home.iter().try_for_each(HomeAssistant::save)?;
         self.spool.checkpoint(&self.batcher.monitor, self.sources.files.bookmarks())
     }
 

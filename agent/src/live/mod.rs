@@ -13,9 +13,12 @@
 
 mod clock;
 mod health;
+pub mod influx;
 mod intake;
+pub mod mqtt;
 mod outlet;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -30,6 +33,9 @@ pub use self::clock::MeterClock;
 pub use self::health::Health;
 pub(crate) use self::intake::{Intake, Parcel};
 pub use self::outlet::{Outlet, Receipt};
+
+/// Of a source whose peers name the series, unless its `max_series` says otherwise.
+const USUAL_MAX_SERIES: usize = 10_000;
 
 pub type Task = LocalBoxFuture<'static, ()>;
 
@@ -52,6 +58,10 @@ pub struct Surroundings<'a> {
     pub identity: Option<&'a Identity>,
     pub mqtt: Option<&'a Mqtt>,
     pub metrics: &'a Metrics,
+    /// Filters for what it publishes.
+    pub own_topics: &'a [String],
+    /// Up to 10,000 of the meters that it had before this start.
+    pub meters: &'a BTreeSet<Arc<str>>,
 }
 
 pub trait CommonKeys {

@@ -85,9 +85,13 @@ impl Outlet {
         self.rows.clear();
     }
 
+    pub fn count_dropped(&self, what: &'static str, reason: &'static str, count: u64) {
+        self.metrics.dropped(what, reason).inc_by(count);
+    }
+
     /// Counts one of `what` in `wattmesh_dropped_total`, and logs the cause unless there are many.
     pub fn refuse(&mut self, what: &'static str, reason: &'static str, cause: impl Display) {
-        self.metrics.dropped(what, reason).inc();
+        self.count_dropped(what, reason, 1);
         if self.complaints.allows(BAD_LINE_RATE, clock::steady()) {
             warn!("{}: {cause:#}", self.place);
         }

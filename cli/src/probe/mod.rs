@@ -5,6 +5,8 @@
 
 #![allow(dead_code, reason = "until the first kind of device uses it")]
 
+mod mqtt;
+
 use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
@@ -39,6 +41,7 @@ enum Target {
 enum Kind {
     P1,
     Sml,
+    Mqtt,
 }
 
 struct Found {
@@ -77,6 +80,11 @@ impl Probe {
 
     /// Listening comes before asking, so that nothing is written to a device that speaks by itself.
     async fn look(&self) -> Result<Found> {
+        if let Target::Url(url) = &self.target
+            && (url.starts_with("mqtt") || self.kind == Some(Kind::Mqtt))
+        {
+            return mqtt::probe(self, url).await;
+        }
         let failures: Vec<anyhow::Error> = Vec::new();
         let failures: Vec<_> = failures.iter().map(|failure| format!("\n  {failure:#}")).collect();
         bail!("found no meter there{}", failures.concat())

@@ -7,8 +7,11 @@ mod commands;
 mod crashes;
 mod damage;
 mod detection;
+mod devices;
 mod feeds;
 mod frames;
+mod home_assistant;
+mod influx;
 #[cfg(feature = "kafka")]
 mod kafka_rig;
 mod liveness;
