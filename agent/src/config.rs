@@ -104,8 +104,12 @@ macro_rules! kinds {
 
 // One a line, such as `Modbus(live::modbus::Settings),`.
 kinds! {
-    Mqtt(live::mqtt::Settings),
+    Hwmon(live::sensors::Hwmon),
+    Iio(live::sensors::Iio),
     Influx(live::influx::Settings),
+    Modbus(live::modbus::Modbus),
+    Mqtt(live::mqtt::Settings),
+    OneWire(live::sensors::OneWire),
 }
 
 impl Config {

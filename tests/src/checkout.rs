@@ -35,6 +35,18 @@ pub fn installed(name: &str) -> Option<Command> {
     or_skip(name, folders.map(|folder| folder.join(name)).find(|path| path.is_file()).map(Command::new))
 }
 
+/// The Python that `.ci/run` sets up, if it has this package, or `None` if the test must be skipped.
+pub(crate) fn python_with(package: &str) -> Option<Command> {
+    let home = || PathBuf::from(env::var_os("HOME").unwrap_or_default()).join(".cache");
+    let venv = env::var_os("XDG_CACHE_HOME").map_or_else(home, PathBuf::from).join("wattmesh/venv");
+    let mut versions = venv.join("lib").read_dir().into_iter().flatten().flatten();
+    let is_there = versions.any(|version| version.path().join("site-packages").join(package).is_dir());
+    or_skip(
+        &format!("{package} in {}", venv.display()),
+        is_there.then(|| Command::new(venv.join("bin/python"))),
+    )
+}
+
 /// Real readings, which are kept beside the checkout, or `None` if the test must be skipped.
 pub fn shared_data(name: &str) -> Option<PathBuf> {
     let path = checkout().join("../shared/data").join(name);

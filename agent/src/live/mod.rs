@@ -12,11 +12,15 @@
 //! A task reconnects by itself and is dropped when the agent stops. New settings need a restart.
 
 mod clock;
+mod decimal;
 mod health;
 pub mod influx;
 mod intake;
+pub mod modbus;
 pub mod mqtt;
 mod outlet;
+pub mod sensors;
+mod ticks;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

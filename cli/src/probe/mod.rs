@@ -5,7 +5,9 @@
 
 #![allow(dead_code, reason = "until the first kind of device uses it")]
 
+mod modbus;
 mod mqtt;
+mod sensors;
 
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -25,6 +27,8 @@ pub struct Probe {
     /// The longest to listen for a device that speaks by itself
     #[arg(long, value_name = "DURATION", default_value = "12s")]
     wait: Period,
+    #[command(flatten)]
+    modbus: modbus::Options,
 }
 
 #[derive(Clone)]
@@ -41,6 +45,7 @@ enum Target {
 enum Kind {
     P1,
     Sml,
+    Modbus,
     Mqtt,
 }
 
@@ -85,7 +90,16 @@ impl Probe {
         {
             return mqtt::probe(self, url).await;
         }
-        let failures: Vec<anyhow::Error> = Vec::new();
+        let mut failures: Vec<anyhow::Error> = Vec::new();
+        if let Target::Folder(folder) = &self.target {
+            return sensors::probe(folder);
+        }
+        if matches!(self.target, Target::Serial(_) | Target::Address(_)) && self.may_be(Kind::Modbus) {
+            match modbus::probe(self).await {
+                Ok(found) => return Ok(found),
+                Err(failure) => failures.push(failure),
+            }
+        }
         let failures: Vec<_> = failures.iter().map(|failure| format!("\n  {failure:#}")).collect();
         bail!("found no meter there{}", failures.concat())
     }
@@ -103,9 +117,13 @@ impl Probe {
 fn values(catalog: &Catalog, rows: &Rows) -> Vec<String> {
     let line = |(id, series): (_, &wattmesh_protocol::Series)| {
         let (.., value, _) = rows.iter().filter(|(of, ..)| *of == id).last()?;
-        Some(format!("{:<16} {:<22} {value:>14} {}", series.meter, series.channel, series.unit))
+        Some(value_line(&series.meter, &series.channel, value, &series.unit))
     };
     catalog.iter().filter_map(line).collect()
+}
+
+fn value_line(meter: &str, channel: &str, value: f64, unit: &str) -> String {
+    format!("{meter:<16} {channel:<22} {value:>14} {unit}")
 }
 
 /// The text as a TOML string.

@@ -1,0 +1,199 @@
+//! Sensors that Linux shows under `/sys`: IIO, hwmon and 1-Wire.
+
+mod devices;
+mod hwmon;
+mod iio;
+mod one_wire;
+mod sysfs;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, ensure};
+use glob::Pattern;
+use log::warn;
+use serde::Deserialize;
+use tokio::time::timeout;
+use wattmesh_node::metrics::{Counter, Metrics};
+use wattmesh_protocol::{Flags, Millis, Period, SECOND, Series, SeriesKind};
+
+pub use self::devices::{Device, Family};
+pub use self::sysfs::Sample;
+use super::ticks::Ticks;
+use super::{CommonKeys, Outlet, Source, Surroundings, Task};
+
+const INTERVAL: Period = Period(10 * SECOND);
+/// A round of reads that takes longer than this and the interval is stuck in a driver.
+const STUCK_AFTER: Duration = Duration::from_secs(60);
+
+crate::with_common_keys! {
+    pub struct Settings {
+        path: Option<PathBuf>,
+        /// A name or a pattern.
+        device: Option<String>,
+        interval: Option<Period>,
+    }
+}
+
+/// The settings of the [`Family`] with this number.
+#[derive(Clone, PartialEq, Deserialize)]
+#[serde(transparent)]
+pub struct Sensors<const FAMILY: usize>(Settings);
+
+pub type Iio = Sensors<{ Family::Iio as usize }>;
+pub type Hwmon = Sensors<{ Family::Hwmon as usize }>;
+pub type OneWire = Sensors<{ Family::OneWire as usize }>;
+
+impl<const FAMILY: usize> CommonKeys for Sensors<FAMILY> {
+    fn meter(&self) -> Option<&str> {
+        self.0.meter()
+    }
+
+    fn labels(&self) -> Option<&wattmesh_formats::Labels> {
+        self.0.labels()
+    }
+
+    fn offline_after(&self) -> Option<Period> {
+        self.0.offline_after()
+    }
+}
+
+impl<const FAMILY: usize> Source for Sensors<FAMILY> {
+    fn place(&self) -> String {
+        let mut place = self.0.root(Family::ALL[FAMILY]);
+        place.extend(&self.0.device);
+        place.display().to_string()
+    }
+
+    fn check(&self, _: &Surroundings<'_>) -> Result<()> {
+        self.0.round(Family::ALL[FAMILY]).map(drop)
+    }
+
+    fn start(&self, outlet: Outlet, agent: &Surroundings<'_>) -> Result<Task> {
+        Ok(Box::pin(run(self.0.round(Family::ALL[FAMILY])?, outlet, agent.metrics.clone())))
+    }
+}
+
+impl Settings {
+    fn root(&self, family: Family) -> PathBuf {
+        self.path.clone().unwrap_or_else(|| family.usual_folder().into())
+    }
+
+    fn round(&self, family: Family) -> Result<Round> {
+        let device = self.device.as_deref().unwrap_or("*");
+        let pattern = Pattern::new(device).map_err(|error| anyhow!("`device`: {error}"))?;
+        let interval = self.interval.unwrap_or(INTERVAL).0;
+        ensure!(interval >= 100, "`interval` must be at least 100ms");
+        if let Some(meter) = &self.meter {
+            Series::new(meter, "any", "", SeriesKind::Gauge).check()?;
+        }
+        Ok(Round { family, root: self.root(family), pattern, meter: self.meter.clone(), interval })
+    }
+}
+
+/// What to read at each tick.
+#[derive(Clone)]
+struct Round {
+    family: Family,
+    root: PathBuf,
+    pattern: Pattern,
+    meter: Option<String>,
+    interval: Millis,
+}
+
+impl Round {
+    /// Each meter's samples. Devices are looked for anew, since they come, go and are renumbered.
+    fn read(&self) -> Result<BTreeMap<String, Result<Vec<Sample>>>> {
+        let mut meters = BTreeMap::new();
+        for device in self.family.devices(&self.root)?.iter().filter(|it| self.pattern.matches(&it.name)) {
+            let meter = self.meter.clone().unwrap_or_else(|| device.name.clone());
+            let clash = || {
+                anyhow!(
+                    "several devices have this name, {} among them: choose one with `device`",
+                    device.name
+                )
+            };
+            let samples = if meters.contains_key(&meter) { Err(clash()) } else { device.read() };
+            meters.insert(meter, samples);
+        }
+        // A chip may have only what is not read here, such as acceleration.
+        meters.retain(|_, samples| !samples.as_ref().is_ok_and(Vec::is_empty));
+        ensure!(!meters.is_empty(), "no such sensor is there");
+        Ok(meters)
+    }
+}
+
+async fn run(round: Round, mut outlet: Outlet, metrics: Metrics) {
+    let missed = metrics.dropped("sensor_cycles", "missed");
+    let mut log = Log { unread: metrics.dropped("readings", "bad_sensor"), failing: BTreeSet::new() };
+    let (mut ticks, mut known) = (Ticks::every(round.interval), BTreeSet::from_iter(round.meter.clone()));
+    known.iter().for_each(|meter| outlet.health.expect(meter));
+    loop {
+        let (tick, reader) = (ticks.wait().await, round.clone());
+        missed.inc_by(tick.missed);
+        let mut reading = tokio::task::spawn_blocking(move || reader.read());
+        let Ok(read) = timeout(STUCK_AFTER.max(Period(round.interval).into()), &mut reading).await else {
+            // A read cannot be cancelled, and another would only take another thread.
+            outlet.health.link_down("a read does not return");
+            _ = reading.await;
+            continue;
+        };
+        let meters = match read.map_err(anyhow::Error::from).flatten() {
+            Ok(meters) => meters,
+            Err(error) => {
+                outlet.health.link_down(error);
+                continue;
+            }
+        };
+        outlet.health.link_up();
+        known
+            .iter()
+            .filter(|meter| !meters.contains_key(*meter))
+            .for_each(|it| outlet.health.down(it, "it is gone"));
+        for (meter, samples) in meters {
+            match samples.and_then(|samples| log.take(&meter, samples, tick.time, &mut outlet)) {
+                Ok(()) => outlet.health.up(&meter),
+                Err(error) => outlet.health.down(&meter, error),
+            }
+            known.insert(meter);
+        }
+        outlet.send().await;
+    }
+}
+
+/// Counts every failed read, and tells of a channel when it begins to fail.
+struct Log {
+    unread: Counter,
+    failing: BTreeSet<(String, String)>,
+}
+
+impl Log {
+    /// Fails if there were errors and no readings.
+    fn take(&mut self, meter: &str, samples: Vec<Sample>, time: Millis, outlet: &mut Outlet) -> Result<()> {
+        let (before, mut failures) = (outlet.rows.len(), Vec::new());
+        for Sample { channel, unit, kind, value } in samples {
+            match value {
+                Ok(Some(value)) => {
+                    let series = outlet.catalog.intern(Series::new(meter, &channel, unit, kind))?;
+                    outlet.rows.push(series, time, value, Flags::empty());
+                    self.failing.remove(&(meter.into(), channel));
+                }
+                Ok(None) => {}
+                Err(error) => failures.push((channel, error)),
+            }
+        }
+        self.unread.inc_by(failures.len() as u64);
+        for (channel, error) in failures {
+            if outlet.rows.len() == before {
+                return Err(error);
+            }
+            if self.failing.insert((meter.into(), channel.clone())) {
+                warn!("{meter}: no {channel}: {error:#}");
+            }
+        }
+        Ok(())
+    }
+}

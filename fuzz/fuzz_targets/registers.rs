@@ -1,0 +1,6 @@
+#![no_main]
+
+#[path = "../checks/registers.rs"]
+mod registers;
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| _ = registers::check(input));

@@ -1,0 +1,12 @@
+#![no_main]
+
+#[path = "../checks/sensors.rs"]
+mod sensors;
+
+use std::sync::LazyLock;
+
+use tempfile::TempDir;
+
+static FOLDER: LazyLock<TempDir> = LazyLock::new(|| TempDir::new().expect("a temporary folder"));
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| _ = sensors::check(FOLDER.path(), input));
