@@ -5,8 +5,8 @@ use std::fs;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 use wattmesh_tests::{
-    Broker, Mesh, Process, Reading, fails, program, readings, settings, shared_data, succeeds, until,
-    until_equal,
+    Broker, Mesh, Process, Reading, fails, installed, program, readings, settings, shared_data, succeeds,
+    until, until_equal,
 };
 
 const PRESETS: &str = "source = [
@@ -214,6 +214,22 @@ fn an_agent_reads_nothing_of_its_own_and_no_more_than_its_limits() {
     until_equal("the readings", 6.0, || values(&mesh).iter().sum::<f64>());
     assert_eq!((mesh.stored(), mesh.agent.dropped("readings", "unfit")), (3, 1));
     assert_eq!(mesh.agent.dropped("mqtt_messages", "unreadable"), 1);
+}
+
+#[test]
+fn a_message_too_large_to_receive_does_not_block_its_session() {
+    let Some(broker) = Broker::running() else { return };
+    let mut mesh = mesh_with(&broker, "source = [{ kind = 'mqtt', preset = 'tasmota' }]");
+    mesh.start();
+    wait_for_subscriptions(&mut mesh, 1);
+    fs::write(mesh.path("large"), vec![b' '; 9 << 20]).unwrap();
+    let mut client = installed("mosquitto_pub").unwrap();
+    client.args(["-q", "1", "-L", &format!("{}/tele/pow/SENSOR", broker.url()), "-f"]);
+    succeeds(client.arg(mesh.path("large")));
+    mesh.agent.process().wait_for_log("and the limit is");
+    wait_for_subscriptions(&mut mesh, 2);
+    broker.publish("tele/pow/SENSOR", &tasmota(3), false);
+    until_equal("the next message", vec![3.0], || values(&mesh));
 }
 
 #[test]

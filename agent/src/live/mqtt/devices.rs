@@ -9,7 +9,7 @@ use wattmesh_formats::points::presets::Preset;
 use wattmesh_formats::points::{News, Point, matches};
 use wattmesh_node::clock;
 use wattmesh_node::mqtt::Publish;
-use wattmesh_protocol::{DAY, Flags, Millis, SECOND};
+use wattmesh_protocol::{DAY, Flags, Millis, SECOND, SeriesId};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Settings;
@@ -41,7 +41,28 @@ struct Device {
     clock: MeterClock,
     /// The time that it last claimed, and the hash of the values that came with it.
     last: Option<(Millis, u64)>,
+    /// The time that its last readings were given, when that was first given, and their first series.
+    stamped: Option<(Millis, Millis, SeriesId)>,
     is_offline: bool,
+}
+
+impl Device {
+    fn stamp(&mut self, claim: Option<Millis>, now: Millis, series: SeriesId) -> (Millis, Flags) {
+        let (time, flags) = match self.stamped {
+            // Its outputs may each have a message, all with the one time. That is no frozen clock.
+            Some((time, since, other)) if claim == Some(time) && other != series && now - since < PAUSE => {
+                self.stamped = Some((time, since, series));
+                return (time, Flags::empty());
+            }
+            // Messages that arrive in one rush must not look like repeats of each other.
+            Some((time, ..)) if claim.is_none() && (now..now + PAUSE).contains(&time) => {
+                (time + 1, Flags::empty())
+            }
+            _ => self.clock.stamp(claim, now),
+        };
+        self.stamped = Some((time, now, series));
+        (time, flags)
+    }
 }
 
 impl Devices {
@@ -155,9 +176,31 @@ impl Devices {
                 }
                 (time, Flags::empty())
             }
-            None => device.clock.stamp(claim, now),
+            None => device.stamp(claim, now, readings[0].0),
         };
         readings.into_iter().for_each(|(series, value)| outlet.rows.push(series, time, value, flags));
         outlet.health.up(&point.meter);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn outputs_may_share_a_time_but_a_frozen_clock_is_still_caught() {
+        let mut device = Device::default();
+        let stamps = [(0, 0), (5, 1), (60 * SECOND, 0), (60 * SECOND + 5, 1)]
+            .map(|(delay, series)| device.stamp(Some(DAY), DAY + delay, SeriesId(series)).1.is_empty());
+        assert_eq!(stamps, [true, true, false, false]);
+    }
+
+    #[test]
+    fn messages_in_one_rush_get_times_of_their_own() {
+        let mut device = Device::default();
+        assert_eq!(
+            [0, 0, 1, 9].map(|delay| device.stamp(None, DAY + delay, SeriesId(0)).0 - DAY),
+            [0, 1, 2, 9]
+        );
     }
 }
