@@ -102,7 +102,6 @@ macro_rules! kinds {
     };
 }
 
-// One a line, such as `Modbus(live::modbus::Settings),`.
 kinds! {
     Hwmon(live::sensors::Hwmon),
     Iio(live::sensors::Iio),
@@ -110,6 +109,8 @@ kinds! {
     Modbus(live::modbus::Modbus),
     Mqtt(live::mqtt::Settings),
     OneWire(live::sensors::OneWire),
+    P1(live::telegrams::P1),
+    Sml(live::telegrams::Sml),
 }
 
 impl Config {

@@ -65,6 +65,25 @@ impl Memory {
     }
 }
 
+/// Whether the channel says nothing of consumption that a meter's main ones do not, and would mislead the
+/// default detectors: a tariff's register stands still for half the day, and a phase's current is in whole amperes.
+fn is_detail(series: &Series) -> bool {
+    const STARTS: [&str; 9] = [
+        "apparent_",
+        "current_l",
+        "demand",
+        "power_factor",
+        "power_failures",
+        "reactive_",
+        "tariff",
+        "voltage_sags",
+        "voltage_swells",
+    ];
+    let is_of_tariff = series.channel.starts_with("energy")
+        && matches!(series.channel.as_bytes(), [.., b'_', b't', b'1'..=b'9']);
+    is_of_tariff || STARTS.iter().any(|start| series.channel.starts_with(start))
+}
+
 impl Lane {
     /// Picks the series' stages. Each takes over the memory of an earlier stage of its kind.
     pub fn route(&mut self, plan: &Plan, scene: &mut Scene<'_>) {
@@ -76,6 +95,7 @@ impl Lane {
         let stages = plan.stages().iter().enumerate().filter(|(_, stage)| match stage.kind.role() {
             Role::Transforms => false,
             Role::Detects if is_derived => false,
+            _ if stage.number == 0 && is_detail(scene.series) => false,
             _ => is_in_source && stage.takes(scene.series),
         });
         for (place, stage) in stages {

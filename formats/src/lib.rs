@@ -21,6 +21,7 @@ pub mod paths;
 pub mod points;
 mod reader;
 mod record;
+pub mod telegram;
 mod text;
 mod time;
 pub mod weather;

@@ -1,6 +1,6 @@
 //! Loads TOML so that every mistake is reported at its line.
 //!
-//! Two conventions are applied to the parsed tree first. A relative path in a key named `path`,
+//! Two conventions are applied to the parsed tree first. A relative path in a key named `path`, `port`,
 //! `*_file` or `*_dir`, or in `[cluster.kafka.property_files]`, starts at the file's own folder. And a
 //! table in a list, such as `[[stage]]`, has its keys moved under its `kind`: serde would lose their
 //! lines if it had to look for the tag.
@@ -111,7 +111,7 @@ fn tables<'a, 'i>(value: &'a mut Spanned<DeValue<'i>>) -> Vec<&'a mut DeTable<'i
 fn anchor_paths(table: &mut DeTable<'_>, folder: &Path) {
     for (key, value) in table.iter_mut() {
         let key = key.get_ref();
-        if key == "path" || key.ends_with("_file") || key.ends_with("_dir") {
+        if key == "path" || key == "port" || key.ends_with("_file") || key.ends_with("_dir") {
             anchor(value, folder);
         }
     }

@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use log::{info, warn};
 use wattmesh_analytics::wording::length;
 use wattmesh_node::clock;
-use wattmesh_protocol::{Alert, AlertKind, MINUTE, Millis, Scope, Series, SeriesKind};
+use wattmesh_protocol::{Alert, AlertKind, MINUTE, Millis, Period, Scope, Series, SeriesKind};
 
 /// The channel of a meter's alert. A link's alert has the source's place instead.
 const DEVICE: &str = "device";
@@ -37,6 +38,22 @@ impl Health {
     /// `cause` ends the sentence "`meter` is offline: ".
     pub fn down(&self, meter: &str, cause: impl Display) {
         lock(&self.ward).down(self.source, Some(meter), &cause, Now::read());
+    }
+
+    /// The same, where it took this long to find out.
+    pub fn down_for(&self, meter: &str, time: Duration, cause: impl Display) {
+        let (Now { steady, wall }, time) = (Now::read(), time.as_millis() as Millis);
+        lock(&self.ward).down(
+            self.source,
+            Some(meter),
+            &cause,
+            Now { steady: steady - time, wall: wall - time },
+        );
+    }
+
+    /// How long a device is down before its alert.
+    pub fn grace(&self) -> Duration {
+        Period(lock(&self.ward).sources[self.source].grace).into()
     }
 
     /// Names a meter that has yet to answer, so that the alert for its link lists it.

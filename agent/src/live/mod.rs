@@ -20,6 +20,7 @@ pub mod modbus;
 pub mod mqtt;
 mod outlet;
 pub mod sensors;
+pub mod telegrams;
 mod ticks;
 
 use std::collections::BTreeSet;

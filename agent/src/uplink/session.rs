@@ -30,6 +30,7 @@ pub struct Courier {
     has_room: Notify,
     made_progress: Cell<bool>,
     up: Gauge,
+    sent: Counter,
     acknowledged: Counter,
     refused: Counter,
     damaged: Counter,
@@ -50,6 +51,7 @@ impl Courier {
             has_room: Notify::new(),
             made_progress: Cell::new(false),
             up: metrics.add("uplink_connected", "1 while a session reaches the aggregator"),
+            sent: metrics.add("uplink_frame_bytes", "Batches and pulses sent, without the cost of QUIC"),
             acknowledged: metrics.add("readings_acknowledged", "Readings that the aggregator has stored"),
             refused: metrics.dropped("readings", "refused"),
             damaged: metrics.dropped("readings", "damaged"),
@@ -64,6 +66,7 @@ impl Courier {
             let Channel { mut outlet, mut inlet } = open(connection, may_go_elsewhere).await?;
             info!("delivering through the gateway at {address}");
             self.up.set(1);
+            outlet.sent = self.sent.clone();
             tokio::select! {
                 ended = self.send(&mut outlet) => ended,
                 ended = self.receive(&mut inlet) => ended,

@@ -3,11 +3,10 @@
 //! Each kind of device is a module with `async fn probe(&Probe) -> Result<Found>`, and an arm in
 //! [`Probe::look`]. It touches only the target, and fails with what it saw if its device is not there.
 
-#![allow(dead_code, reason = "until the first kind of device uses it")]
-
 mod modbus;
 mod mqtt;
 mod sensors;
+mod telegrams;
 
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -15,6 +14,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use clap::{Args, ValueEnum};
+use wattmesh_agent::live::telegrams::Port;
 use wattmesh_protocol::{Catalog, Period, Rows};
 
 #[derive(Args)]
@@ -29,6 +29,9 @@ pub struct Probe {
     wait: Period,
     #[command(flatten)]
     modbus: modbus::Options,
+    /// A file with the key of an encrypted P1 meter
+    #[arg(long, value_name = "FILE")]
+    key_file: Option<PathBuf>,
 }
 
 #[derive(Clone)]
@@ -90,9 +93,20 @@ impl Probe {
         {
             return mqtt::probe(self, url).await;
         }
-        let mut failures: Vec<anyhow::Error> = Vec::new();
         if let Target::Folder(folder) = &self.target {
             return sensors::probe(folder);
+        }
+        let mut failures = Vec::new();
+        let port = match &self.target {
+            Target::Serial(path) => Some(Port::Serial(path.clone())),
+            Target::Address(address) => Some(Port::Tcp(address.clone())),
+            Target::Url(_) | Target::Folder(_) => None,
+        };
+        if let Some(port) = port.filter(|_| self.may_be(Kind::P1) || self.may_be(Kind::Sml)) {
+            match telegrams::probe(self, port).await {
+                Err(error) if !error.is::<telegrams::Certain>() => failures.push(error),
+                outcome => return outcome,
+            }
         }
         if matches!(self.target, Target::Serial(_) | Target::Address(_)) && self.may_be(Kind::Modbus) {
             match modbus::probe(self).await {

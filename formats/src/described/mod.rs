@@ -4,6 +4,7 @@
 
 mod nem12;
 mod out;
+mod telegrams;
 
 use serde::{Deserialize, Serialize};
 
@@ -82,6 +83,8 @@ macro_rules! formats {
 // The `format` setting is the name in snake case. The first that recognises a line has the input.
 formats! {
     Nem12(nem12::Nem12),
+    P1(telegrams::P1),
+    Sml(telegrams::Sml),
     Mqtt(crate::points::presets::Capture),
     LineProtocol(crate::points::line_protocol::LineProtocol),
 }

@@ -2,12 +2,15 @@
 
 #[path = "../../../fuzz/checks/decode.rs"]
 mod fuzzed;
+#[path = "../../../fuzz/checks/telegrams.rs"]
+mod fuzzed_telegrams;
 mod json_lines;
 mod nem12;
 mod points;
 mod properties;
 mod real_data;
 mod tables;
+mod telegrams;
 mod times;
 mod weather;
 

@@ -6,12 +6,18 @@ use futures_util::{Stream, stream};
 use quinn::{Connection, RecvStream, SendStream};
 use wattmesh_protocol::frame::{Frame, FrameError};
 
+use crate::metrics::Counter;
+
 pub struct Channel {
     pub outlet: Outlet,
     pub inlet: Inlet,
 }
 
-pub struct Outlet(SendStream);
+pub struct Outlet {
+    stream: SendStream,
+    /// Counts the bytes of its frames.
+    pub sent: Counter,
+}
 
 pub struct Inlet {
     stream: RecvStream,
@@ -34,7 +40,10 @@ impl Channel {
     }
 
     fn new((send, stream): (SendStream, RecvStream)) -> Channel {
-        Channel { outlet: Outlet(send), inlet: Inlet { stream, buffer: BytesMut::new() } }
+        Channel {
+            outlet: Outlet { stream: send, sent: Counter::default() },
+            inlet: Inlet { stream, buffer: BytesMut::new() },
+        }
     }
 }
 
@@ -43,7 +52,8 @@ impl Outlet {
     pub async fn send(&mut self, frame: &Frame) -> Result<()> {
         let mut bytes = BytesMut::new();
         frame.encode(&mut bytes)?;
-        Ok(self.0.write_chunk(bytes.freeze()).await?)
+        self.sent.inc_by(bytes.len() as u64);
+        Ok(self.stream.write_chunk(bytes.freeze()).await?)
     }
 }
 

@@ -27,5 +27,6 @@ mod sensors;
 mod sources;
 mod spool;
 mod systemd;
+mod telegrams;
 mod test_client;
 mod weather;
