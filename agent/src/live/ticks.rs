@@ -5,6 +5,9 @@ use std::time::Duration;
 use wattmesh_node::clock;
 use wattmesh_protocol::Millis;
 
+/// So many failed polls in a row make a problem, however long the interval.
+pub const STRIKES: u32 = 3;
+
 /// The tick to run after a cycle that ends `now`, both measured from that cycle's own tick. A cycle may
 /// start up to half an interval late. After that it is missed.
 pub fn next(now: Millis, interval: Millis) -> Millis {

@@ -213,7 +213,7 @@ fn one_agent_polls_200_meters_and_a_dead_one_costs_no_cycle() {
     until("the cycles", || mesh.stored() >= CYCLES * 199 * 7);
     assert!(cycles(&mesh) >= CYCLES);
     assert_eq!(mesh.agent.dropped("modbus_cycles", "missed"), 0);
-    assert_eq!(mesh.agent.dropped("modbus_polls", "no_time"), 0);
+    assert_eq!(mesh.agent.dropped("modbus_polls", "skipped"), 0);
     wait_for_offline(&mesh, &["flat-77 firing"]);
     mesh.agent.stop();
 

@@ -34,7 +34,7 @@ impl Bus {
             metrics.add("modbus_buses_overloaded", "Buses that cannot fit their interval");
         let [missed, skipped, unanswered, exceptions, missing] = [
             ("modbus_cycles", "missed"),
-            ("modbus_polls", "no_time"),
+            ("modbus_polls", "skipped"),
             ("modbus_polls", "no_answer"),
             ("modbus_requests", "exception"),
             ("readings", "missing"),

@@ -7,10 +7,8 @@
 
 use wattmesh_protocol::{MINUTE, Millis};
 
-use crate::live::ticks;
+use crate::live::ticks::{self, STRIKES};
 
-/// So many failures in a row make a problem.
-const STRIKES: u32 = 3;
 const LONGEST_REST: Millis = MINUTE;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -53,7 +51,7 @@ struct Cycle {
 
 #[derive(Debug, PartialEq)]
 pub struct Summary {
-    /// Trusted slaves that were left out, because too many others had just died.
+    /// Trusted slaves that were not polled: the port did not open, or too many others had just died.
     pub skipped: usize,
     /// What the slaves that answer need, once that has been more than the interval several times in a row.
     pub needs: Option<Millis>,
@@ -126,7 +124,7 @@ impl Schedule {
     }
 
     pub fn end(&mut self) -> Summary {
-        let Cycle { cursor, used, is_heard, is_unreachable, .. } = self.cycle;
+        let Cycle { cursor, poll: (_, is_retry), used, is_heard, is_unreachable, .. } = self.cycle;
         let was_asked = is_unreachable || self.slaves.iter().any(|slave| slave.polled == self.number);
         self.silent_cycles = if is_heard { 0 } else { self.silent_cycles.saturating_add(was_asked.into()) };
         self.long_cycles = if used > self.interval { self.long_cycles.saturating_add(1) } else { 0 };
@@ -138,7 +136,7 @@ impl Schedule {
             slave.due = self.number + rest.min(longest_rest);
         }
         Summary {
-            skipped: if is_unreachable { 0 } else { self.trusted_from(cursor).count() },
+            skipped: self.trusted_from(cursor).count() + usize::from(is_unreachable && !is_retry),
             needs: (self.long_cycles >= STRIKES).then_some(used),
         }
     }

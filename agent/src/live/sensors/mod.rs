@@ -22,7 +22,7 @@ use wattmesh_protocol::{Flags, Millis, Period, SECOND, Series, SeriesKind};
 
 pub use self::devices::{Device, Family};
 pub use self::sysfs::Sample;
-use super::ticks::Ticks;
+use super::ticks::{STRIKES, Ticks};
 use super::{CommonKeys, Outlet, Source, Surroundings, Task};
 
 const INTERVAL: Period = Period(10 * SECOND);
@@ -129,8 +129,10 @@ impl Round {
 async fn run(round: Round, mut outlet: Outlet, metrics: Metrics) {
     let missed = metrics.dropped("sensor_cycles", "missed");
     let mut log = Log { unread: metrics.dropped("readings", "bad_sensor"), failing: BTreeSet::new() };
-    let (mut ticks, mut known) = (Ticks::every(round.interval), BTreeSet::from_iter(round.meter.clone()));
-    known.iter().for_each(|meter| outlet.health.expect(meter));
+    let mut ticks = Ticks::every(round.interval);
+    // For each meter that was ever seen, how many reads in a row have failed.
+    let mut strikes: BTreeMap<_, u32> = round.meter.iter().map(|meter| (meter.clone(), 0)).collect();
+    strikes.keys().for_each(|meter| outlet.health.expect(meter));
     loop {
         let (tick, reader) = (ticks.wait().await, round.clone());
         missed.inc_by(tick.missed);
@@ -141,7 +143,7 @@ async fn run(round: Round, mut outlet: Outlet, metrics: Metrics) {
             _ = reading.await;
             continue;
         };
-        let meters = match read.map_err(anyhow::Error::from).flatten() {
+        let mut meters = match read.map_err(anyhow::Error::from).flatten() {
             Ok(meters) => meters,
             Err(error) => {
                 outlet.health.link_down(error);
@@ -149,16 +151,18 @@ async fn run(round: Round, mut outlet: Outlet, metrics: Metrics) {
             }
         };
         outlet.health.link_up();
-        known
-            .iter()
-            .filter(|meter| !meters.contains_key(*meter))
-            .for_each(|it| outlet.health.down(it, "it is gone"));
+        for meter in strikes.keys() {
+            meters.entry(meter.clone()).or_insert_with(|| Err(anyhow!("it is gone")));
+        }
         for (meter, samples) in meters {
-            match samples.and_then(|samples| log.take(&meter, samples, tick.time, &mut outlet)) {
+            let taken = samples.and_then(|samples| log.take(&meter, samples, tick.time, &mut outlet));
+            let strikes = strikes.entry(meter.clone()).or_default();
+            *strikes = if taken.is_ok() { 0 } else { strikes.saturating_add(1) };
+            match taken {
                 Ok(()) => outlet.health.up(&meter),
-                Err(error) => outlet.health.down(&meter, error),
+                Err(error) if *strikes >= STRIKES => outlet.health.down(&meter, error),
+                Err(_) => {}
             }
-            known.insert(meter);
         }
         outlet.send().await;
     }

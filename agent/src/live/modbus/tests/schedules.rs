@@ -108,6 +108,7 @@ fn a_dead_bus_blames_no_slave_and_all_return_together() {
         bus.run(2);
         assert!(!bus.schedule.is_down());
         bus.run(200);
+        assert_eq!(bus.cycle().skipped, if failure == Outcome::Unreachable { 50 } else { 0 });
         assert_eq!((bus.schedule.is_down(), bus.dead()), (true, vec![]));
         bus.outcomes.fill(Outcome::Read);
         bus.run(1);
