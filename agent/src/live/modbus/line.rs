@@ -8,6 +8,7 @@ use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use anyhow::anyhow;
 use serde::Deserialize;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::net::TcpStream;
@@ -15,9 +16,9 @@ use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 use tokio_modbus::client::{Client, Context, rtu, tcp};
 use tokio_modbus::slave::SlaveContext;
 use tokio_modbus::{ExceptionCode, Response};
-use tokio_serial::SerialPortBuilderExt;
 
-use super::profile::{Function, Request};
+use super::profile::{Function, MAX_REGISTERS, Request};
+use crate::live::telegrams::open_serial;
 
 /// Longer than any pause within a frame, even through a USB adapter.
 const QUIET: Duration = Duration::from_millis(40);
@@ -58,7 +59,7 @@ impl Route {
         PAUSE.max(Duration::from_secs(39) / *baud)
     }
 
-    async fn open(&self) -> io::Result<Context> {
+    async fn open(&self) -> anyhow::Result<Context> {
         let connect = async |address: &str| {
             let stream = TcpStream::connect(address).await?;
             stream.set_nodelay(true).map(|()| stream)
@@ -76,7 +77,7 @@ impl Route {
                     [tokio_serial::StopBits::One, tokio_serial::StopBits::Two][usize::from(*stop_bits == 2)];
                 let port =
                     tokio_serial::new(port.to_string_lossy(), *baud).parity(parity).stop_bits(stop_bits);
-                rtu::attach(drained(port.open_native_async()?).await?)
+                rtu::attach(drained(open_serial(&port)?).await?)
             }
         })
     }
@@ -95,7 +96,7 @@ async fn drained<S: AsyncRead + Unpin>(mut stream: S) -> io::Result<S> {
 #[derive(Debug)]
 pub enum Failure {
     /// The fault is the bus's.
-    Unreachable(io::Error),
+    Unreachable(anyhow::Error),
     Silent(Request),
     /// Something came that was not the reply.
     Garbled(Request),
@@ -105,7 +106,7 @@ pub enum Failure {
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Failure::Unreachable(error) => write!(f, "cannot open it: {error}"),
+            Failure::Unreachable(error) => write!(f, "cannot open it: {error:#}"),
             Failure::Silent(request) => write!(f, "no answer to a read of {request}"),
             Failure::Garbled(request) => write!(f, "a broken answer to a read of {request}"),
             Failure::Refused(request, code) => {
@@ -151,9 +152,8 @@ impl Line {
         let mut connection = match self.connection.take() {
             Some(connection) => connection,
             None => {
-                let opened = timeout(self.patience(super::MAX_REGISTERS), self.route.open()).await;
-                let stalled =
-                    |_| io::Error::new(io::ErrorKind::TimedOut, "it did not connect and fall quiet in time");
+                let opened = timeout(self.patience(MAX_REGISTERS), self.route.open()).await;
+                let stalled = |_| anyhow!("it did not connect and fall quiet in time");
                 opened.map_err(stalled).flatten().map_err(Failure::Unreachable)?
             }
         };

@@ -11,7 +11,6 @@ mod tests;
 mod value;
 
 pub use self::line::{Failure, Line, Parity, Route};
-use self::profile::MAX_REGISTERS;
 pub use self::profile::{Function, Map, Profiles, Request, built_in};
 pub use self::settings::{Ids, Modbus};
 pub use self::slave::{Harvest, Slave};
