@@ -1,4 +1,4 @@
-//! IIO, hwmon and 1-Wire sensors, in a folder that lists them or in `/sys`.
+//! IIO, hwmon and 1-Wire sensors, in `/sys`, in a folder that lists them, or in one's own folder.
 
 use std::path::Path;
 
@@ -8,11 +8,16 @@ use wattmesh_agent::live::sensors::{Family, Sample};
 use super::{Found, quoted, value_line};
 
 pub fn probe(folder: &Path) -> Result<Found> {
+    let folder = std::path::absolute(folder)?;
     let (mut values, mut tables) = (Vec::new(), Vec::new());
     for family in Family::ALL {
         let below = folder.join(family.usual_folder().strip_prefix("/sys")?);
-        let root = std::path::absolute(if below.is_dir() { &below } else { folder })?;
-        for device in family.devices(&root)? {
+        let mut devices = family.devices(if below.is_dir() { &below } else { &folder })?;
+        if let Some(list) = folder.parent().filter(|_| devices.is_empty()) {
+            devices.extend(family.devices(list)?.into_iter().filter(|device| device.folder == folder));
+        }
+        for device in devices {
+            let root = device.folder.parent().unwrap_or(&folder);
             let (name, samples) = (&device.name, device.read()?);
             if !samples.is_empty() {
                 let path = format!("path = {}\n", quoted(&root.to_string_lossy()));

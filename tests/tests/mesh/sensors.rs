@@ -6,7 +6,7 @@ use std::os::unix::fs::symlink;
 use std::path::Path;
 
 use rustix::fs::{CWD, Mode, mkfifoat};
-use wattmesh_tests::{Mesh, until, until_equal};
+use wattmesh_tests::{Mesh, fails, until, until_equal};
 
 const THERMOMETER: &str = "bus/w1/devices/28-0316a279f3ff";
 
@@ -76,6 +76,17 @@ fn sensors_keep_their_names_when_renumbered_and_a_reset_is_an_alert_and_no_readi
     set_thermometer(&sys, "72 01 4b 46 7f ff 0e 10 57", 23125);
     until("its end", || alerts().map(|alert| alert["state"].clone()).eq(["resolved"]));
     until_equal("the values", expected.to_vec(), || values(&mesh));
+}
+
+#[test]
+fn the_probe_takes_a_list_or_one_device_and_refuses_any_other_folder() {
+    let mesh = probed();
+    for folder in ["sys/class/hwmon", "sys/class/hwmon/hwmon0/"] {
+        let list = mesh.path("sys/class/hwmon");
+        let expected = format!("[[source]]\nkind = \"hwmon\"\npath = {list:?}\ndevice = \"ina219-1-0040\"\n");
+        assert_eq!(mesh.run(&["probe", folder]), expected);
+    }
+    assert!(fails(&mut mesh.cli(&["probe", "sys/devices"])).contains("no IIO, hwmon or 1-Wire sensor"));
 }
 
 #[test]

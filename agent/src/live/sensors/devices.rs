@@ -16,7 +16,7 @@ pub enum Family {
 
 pub struct Device {
     pub name: String,
-    folder: PathBuf,
+    pub folder: PathBuf,
     family: Family,
 }
 
