@@ -68,10 +68,11 @@ impl Memory {
 /// Whether the channel says nothing of consumption that a meter's main ones do not, and would mislead the
 /// default detectors: a tariff's register stands still for half the day, and a phase's current is in whole amperes.
 fn is_detail(series: &Series) -> bool {
-    const STARTS: [&str; 9] = [
+    const STARTS: [&str; 10] = [
         "apparent_",
         "current_l",
         "demand",
+        "energy_today",
         "power_factor",
         "power_failures",
         "reactive_",
