@@ -3,4 +3,6 @@
 #[path = "../checks/registers.rs"]
 mod registers;
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| _ = registers::check(input));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    registers::check(input);
+});

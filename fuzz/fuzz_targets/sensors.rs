@@ -9,4 +9,6 @@ use tempfile::TempDir;
 
 static FOLDER: LazyLock<TempDir> = LazyLock::new(|| TempDir::new().expect("a temporary folder"));
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| _ = sensors::check(FOLDER.path(), input));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    sensors::check(FOLDER.path(), input);
+});
