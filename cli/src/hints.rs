@@ -40,6 +40,31 @@ pub struct HintFlags {
     /// The column with the meter's name
     #[arg(long, value_name = "COLUMN")]
     meter_column: Option<String>,
+    /// The column with the channel or register
+    #[arg(long, value_name = "COLUMN")]
+    channel_column: Option<String>,
+    /// Whether a column's time of day, or an interval's number, marks its start or its end
+    #[arg(long, value_name = "END", value_parser = ["start", "end"])]
+    time_marks: Option<String>,
+    /// The length of the intervals that a column numbers, such as 30m
+    #[arg(long, value_name = "DURATION")]
+    interval: Option<String>,
+    /// Keep the file's order, or sort by time [default: sort a file that is seen to need it]
+    #[arg(long, value_parser = ["file", "time"])]
+    order: Option<String>,
+}
+
+/// A message about a file, with the settings that it asks for spelled as flags.
+pub fn with_flags(message: &impl ToString) -> String {
+    let flags = <HintFlags as clap::Args>::augment_args(clap::Command::default());
+    flags.get_arguments().filter_map(clap::Arg::get_long).fold(message.to_string(), |message, flag| {
+        let key = flag.replace('-', "_");
+        // A plain word may be meant as one.
+        let before = if key == flag { " set " } else { " " };
+        message
+            .replace(&format!("{before}{key}"), &format!("{before}--{flag}"))
+            .replace(&format!("(set {key}"), &format!("(set --{flag}"))
+    })
 }
 
 impl HintFlags {

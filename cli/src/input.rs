@@ -10,6 +10,8 @@ use log::{error, warn};
 use wattmesh_formats::{Hints, Reader, Untimed, meter_name};
 use wattmesh_protocol::{Catalog, Rows};
 
+use crate::hints::with_flags;
+
 /// Readings handled at a time: they stay in the processor's cache.
 const CHUNK: usize = 16_384;
 /// Further bad lines, in all files together, are only counted.
@@ -110,9 +112,11 @@ impl Tour {
         let more = visit.reader.read(catalog, rows, limit, |bad| {
             visit.bad_lines += 1;
             self.bad_lines += 1;
-            self.tell(self.bad_lines <= BAD_LINES_SHOWN, || warn!("{}: {bad}", path.display()));
+            self.tell(self.bad_lines <= BAD_LINES_SHOWN, || {
+                warn!("{}: {}", path.display(), with_flags(&bad))
+            });
         });
-        self.advance(visit.reader.progress() - before);
+        self.advance(visit.reader.progress().saturating_sub(before));
         match more {
             Ok(true) => return Some(visit),
             Ok(false) => self.leave(visit),
@@ -147,7 +151,7 @@ impl Tour {
         self.bar().finish_and_clear();
         for Layout { first, description, files } in self.layouts.values().take(FILES_SHOWN) {
             let others = if *files > 1 { format!(" and {} more like it", files - 1) } else { String::new() };
-            eprintln!("{}{others}: {description}", first.display());
+            eprintln!("{}{others}: {}", first.display(), with_flags(description));
         }
         if let rest @ 1.. = self.layouts.values().skip(FILES_SHOWN).map(|layout| layout.files as u64).sum() {
             eprintln!("{} had other layouts", counted(rest, "file"));
@@ -170,7 +174,7 @@ impl Tour {
 
     fn fail(&mut self, path: &Path, cause: wattmesh_formats::Error) {
         self.failures += 1;
-        self.tell(self.failures <= FILES_SHOWN, || error!("{}: {cause}", path.display()));
+        self.tell(self.failures <= FILES_SHOWN, || error!("{}: {}", path.display(), with_flags(&cause)));
     }
 
     fn tell(&self, has_room: bool, say: impl FnOnce()) {

@@ -17,7 +17,7 @@ use crate::input;
 
 #[derive(clap::Args)]
 pub struct Read {
-    /// CSV or JSON lines; - is standard input
+    /// Tables, JSON lines or any other format that an agent reads, also as gzip; - is standard input
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// A TOML file of [[stage]] tables to pass the readings through

@@ -70,6 +70,9 @@ impl Splitter {
                 span.start = span.end - cell.len();
                 span.end = span.start + cell.trim_ascii_end().len();
             }
+            if separator == b' ' {
+                self.spans.retain(|span| !span.is_empty());
+            }
         }
         Cells { text, spans: &self.spans, stray_quote: None }
     }

@@ -3,18 +3,20 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use wattmesh_protocol::Millis;
+use xxhash_rust::xxh3::xxh3_64;
 
-use crate::cells::{Cells, Splitter};
+use crate::cells::Splitter;
 use crate::described::{Described, Known, Out, Untimed};
 use crate::error::{BadLine, Error, Fault, Question};
 use crate::heading::{self, Heading, Table};
+use crate::input::GZIP_MAGIC;
 use crate::json::{self, Keys};
 use crate::layout::Layout;
 use crate::lines::{Cursor, Line, Lines, MAX_LINE};
-use crate::number::{self, Evidence};
 use crate::record::{Learnt, Recorder, Sink};
-use crate::text::Encoding;
-use crate::{DateOrder, Decimal, Format, Hints, time};
+use crate::text::{Encoding, listed};
+use crate::{DateOrder, Decimal, Format, Hints, number, time};
 
 /// Given this many bytes, a decoder always makes progress, in any encoding.
 pub const WINDOW: usize = 2 * MAX_LINE + 4096;
@@ -28,7 +30,7 @@ pub struct State {
     cursor: Cursor,
     encoding: Encoding,
     content: Content,
-    learnt: Learnt,
+    pub(crate) learnt: Learnt,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -51,6 +53,21 @@ impl State {
         self.cursor.offset
     }
 
+    pub(crate) fn lines(&self) -> u64 {
+        self.cursor.line
+    }
+
+    /// Whether a [`survey`](crate::survey) found that a [`Reader`](crate::Reader) must sort what follows.
+    pub fn needs_sorting(&self) -> bool {
+        self.learnt.lessons.needs_sorting
+    }
+
+    /// For an input that is not sorted after all, or no further.
+    pub fn unsorted(mut self) -> State {
+        self.learnt.lessons.needs_sorting = false;
+        self
+    }
+
     /// Whether more than a header has been read.
     pub fn is_past_header(&self) -> bool {
         !matches!(self.content, Content::Undecided(_))
@@ -62,7 +79,9 @@ impl State {
             Content::Table(table) => Heading::after(table),
             _ => Heading::default(),
         };
-        State { content: Content::Undecided(heading), ..State::default() }
+        let mut next = State { content: Content::Undecided(heading), ..State::default() };
+        next.learnt.lessons = self.learnt.lessons.for_next_file();
+        next
     }
 }
 
@@ -99,6 +118,8 @@ pub struct Decoder {
     splitter: Splitter,
     keys: Keys,
     known: Known,
+    /// The answer to the next line's question whether it is part of a title.
+    is_title: Option<bool>,
 }
 
 impl Decoder {
@@ -117,12 +138,45 @@ impl Decoder {
             recorder.separator = Some(table.separator);
         }
         let (look_ahead, layouts, splitter, keys, known) = Default::default();
-        Decoder { cursor, encoding, content, recorder, look_ahead, layouts, splitter, keys, known }
+        Decoder {
+            cursor,
+            encoding,
+            content,
+            recorder,
+            look_ahead,
+            layouts,
+            splitter,
+            keys,
+            known,
+            is_title: None,
+        }
     }
 
     /// Says what becomes of readings with no time of their own, from now on.
     pub fn set_untimed(&mut self, untimed: Untimed) {
         self.known.untimed = untimed;
+    }
+
+    pub(crate) fn set_sender(&mut self, sender: &[u8], sent: Option<Millis>) {
+        self.recorder.sender = (xxh3_64(sender), sent);
+    }
+
+    pub(crate) fn skip_to(&mut self, offset: u64) {
+        // In UTF-16 a character starts at an even offset.
+        self.cursor.skip_to(offset & !1);
+        self.look_ahead = None;
+    }
+
+    pub(crate) fn lines(&self) -> u64 {
+        self.cursor.line
+    }
+
+    pub(crate) fn layout(&self) -> Option<&Layout> {
+        self.layouts.first().map(|(_, layout)| layout)
+    }
+
+    pub(crate) fn is_described(&self) -> bool {
+        matches!(self.content, Content::Described(_))
     }
 
     pub fn state(&self) -> State {
@@ -133,6 +187,10 @@ impl Decoder {
     /// Every byte before this one is dealt with.
     pub fn offset(&self) -> u64 {
         self.cursor.offset
+    }
+
+    pub fn is_past_header(&self) -> bool {
+        !matches!(self.content, Content::Undecided(_))
     }
 
     /// Where the bytes for the next call must start.
@@ -149,12 +207,17 @@ impl Decoder {
     /// last line counts without its end and an open question is an error. It may still grow later.
     pub fn decode(&mut self, mut bytes: &[u8], finished: bool, sink: &mut Sink<'_>) -> Result<Step, Error> {
         if self.wanted() == 0 {
-            if bytes.len() < UTF8_BOM.len() && !finished {
+            if bytes.len() < 4 && !finished {
                 return Ok(Step::Drained);
             }
-            if bytes.starts_with(b"\x1f\x8b") || bytes.starts_with(b"PK\x03\x04") {
+            if bytes.starts_with(&GZIP_MAGIC) {
                 return Err(Error::Unreadable(
-                    "it is compressed or a workbook; unpack it or save it as CSV".into(),
+                    "it is compressed twice, or sent to an agent's pipe; unpack it".into(),
+                ));
+            }
+            if bytes.starts_with(b"PK\x03\x04") || bytes.starts_with(b"\xd0\xcf\x11\xe0") {
+                return Err(Error::Unreadable(
+                    "it is a zip archive or a workbook; unpack it or save it as CSV".into(),
                 ));
             }
             let (encoding, mark) = Encoding::of(bytes);
@@ -169,7 +232,7 @@ impl Decoder {
             lines.cursor
         };
         if let Some(mut ahead) = self.look_ahead.take() {
-            if self.settle(ahead.question, &mut lines) {
+            if self.settle(&mut ahead.question, &mut lines) || finished && self.conclude(&ahead.question) {
                 return Ok(Step::Paused);
             }
             ahead.cursor = reached(lines);
@@ -284,7 +347,8 @@ impl Decoder {
                 let layout = Layout::new(Some(self.keys.names()), cells, &self.recorder.hints);
                 let layout = layout.map_err(|fault| Fault::Bad(fault.into_cause()))?;
                 self.layouts.truncate(MAX_SHAPES - 1);
-                self.layouts.insert(0, (self.keys.paths.clone(), layout));
+                self.layouts
+                    .insert(0, (self.keys.paths.clone(), layout.taught(&self.recorder.learnt.lessons)));
             }
         }
         self.recorder.record(&mut self.layouts[0].1, cells, number, sink)
@@ -307,14 +371,17 @@ impl Decoder {
                 (self.content, self.recorder.separator) = (Content::Json, None);
             }
             Content::Undecided(heading) => {
-                let Some((table, above)) = heading.take(number, line.bytes(), hints)? else { return Ok(()) };
+                let Some((table, above)) = heading.take(number, line.bytes(), hints, self.is_title.take())?
+                else {
+                    return Ok(());
+                };
                 above.into_iter().for_each(&mut *sink.on_bad_line);
                 self.recorder.separator = Some(table.separator);
                 self.content = Content::Table(table);
             }
             Content::Table(table) => {
                 let layout = table.layout(hints).map_err(|fault| Fault::Fatal(fault.into_cause()))?;
-                self.layouts.push((Vec::new(), layout));
+                self.layouts.push((Vec::new(), layout.taught(&self.recorder.learnt.lessons)));
             }
             Content::Json | Content::Described(_) => {}
         }
@@ -339,6 +406,7 @@ impl Decoder {
                 self.layouts.clear();
                 self.read_first_line(Line::new(unmarked), number, sink)
             }
+            (Fault::Bad(_), Content::Table(table)) if heading::is_summary(unmarked, table) => Ok(()),
             (Fault::Bad(_), _) if heading::is_blank(unmarked) || heading::is_comment(unmarked) => Ok(()),
             (Fault::Bad(_), _) if unmarked.len() < bytes.len() => {
                 self.read_line(Line::new(unmarked), number, sink)
@@ -348,39 +416,65 @@ impl Decoder {
     }
 
     /// Whether one of the lines answers the question.
-    fn settle(&mut self, question: Question, lines: &mut Lines<'_>) -> bool {
-        let learnt = &mut self.recorder.learnt;
+    fn settle(&mut self, question: &mut Question, lines: &mut Lines<'_>) -> bool {
+        let Recorder { learnt, hints, .. } = &mut self.recorder;
         let layout = self.layouts.first().map(|(_, layout)| layout);
         while let Some(line) = lines.next() {
-            let cells = line.and_then(|line| match &self.content {
-                Content::Table(table) => Ok(self.splitter.split(line, table.separator)),
-                _ => json::split(line, &mut self.splitter, &mut self.keys),
-            });
-            let (Ok(cells), Some(layout)) = (cells, layout) else { continue };
-            match question {
-                Question::DateOrder => {
+            let Ok(line) = line else { continue };
+            let cells = match &self.content {
+                Content::Table(table) => Some(self.splitter.split(line, table.separator)),
+                Content::Json => json::split(line, &mut self.splitter, &mut self.keys).ok(),
+                _ => None,
+            };
+            let is_settled = match (&mut *question, cells.zip(layout)) {
+                (Question::Title(doubt), _) => {
+                    self.is_title = doubt.is_title(line.bytes());
+                    self.is_title.is_some()
+                }
+                (_, None) => false,
+                (Question::DateOrder { .. }, Some((cells, layout))) => {
                     learnt.date_order = match self.content {
                         Content::Json => cells.iter().find_map(time::order_shown),
                         _ => time::order_shown(cells.get(layout.time)),
                     };
-                    if learnt.date_order.is_some() {
-                        return true;
-                    }
+                    learnt.date_order.is_some()
                 }
-                Question::Decimal => {
-                    learnt.decimal = decimal_shown(layout, cells);
-                    if learnt.decimal.is_some() {
-                        return true;
-                    }
+                (Question::Decimal, Some((cells, layout))) => {
+                    learnt.decimal = number::decimal_shown(layout.value_cells(cells));
+                    learnt.decimal.is_some()
                 }
+                (Question::Numbering(count), Some((cells, layout))) => {
+                    learnt.numbering = count.add(cells.get(layout.time), cells, hints);
+                    learnt.numbering.is_some()
+                }
+            };
+            if is_settled {
+                return true;
             }
         }
         false
     }
 
+    /// Whether the question has an answer although no line gave one.
+    fn conclude(&mut self, question: &Question) -> bool {
+        let Recorder { learnt, hints, .. } = &mut self.recorder;
+        match question {
+            Question::Title(_) => self.is_title.replace(false).is_none(),
+            Question::Numbering(count) => {
+                learnt.numbering = count.conclude(hints);
+                learnt.numbering.is_some()
+            }
+            Question::DateOrder { suggested } => {
+                learnt.date_order = *suggested;
+                suggested.is_some()
+            }
+            Question::Decimal => false,
+        }
+    }
+
     /// How the input has been understood so far, in one line.
     pub fn description(&self) -> String {
-        let Recorder { hints, meter, learnt, .. } = &self.recorder;
+        let Recorder { hints, meter, learnt, counters, .. } = &self.recorder;
         if let Content::Described(format) = &self.content {
             return format!("{}; {}", format.describe(), self.known.describe());
         }
@@ -391,6 +485,7 @@ impl Decoder {
                     b',' => "commas",
                     b';' => "semicolons",
                     b'\t' => "tabs",
+                    b' ' => "spaces",
                     _ => "bars",
                 };
                 let comma = if learnt.decimal == Some(Decimal::Comma) { ", decimal commas" } else { "" };
@@ -401,28 +496,28 @@ impl Decoder {
             }
             _ => "JSON lines".into(),
         };
-        text += &format!("; {}", layout.describe(meter));
+        text += &format!("; {}", layout.describe(meter, learnt.numbering));
         text += match learnt.date_order {
             Some(DateOrder::Dmy) => ", day first",
             Some(DateOrder::Mdy) => ", month first",
             None => "",
         };
-        match &hints.timezone {
+        text = match &hints.timezone {
             _ if !learnt.has_wall_times => text,
             _ if layout.utc => text + ", in UTC",
             Some(zone) => format!("{text}, in {zone}"),
             None => text + ", taken as UTC (set timezone if they are local)",
+        };
+        if let Content::Table(Table { unit: Some(unit), .. }) = &self.content {
+            text += &format!("; the title states {unit}");
         }
+        if !counters.is_empty() {
+            text += &format!("; running totals: {}", listed(counters.iter().cloned()));
+        }
+        text + &learnt.lessons.describe()
     }
 }
 
 fn is_object(line: &[u8]) -> bool {
     line.trim_ascii_start().strip_prefix(b"{").is_some_and(|rest| rest.trim_ascii_start().starts_with(b"\""))
-}
-
-fn decimal_shown(layout: &Layout, cells: Cells<'_>) -> Option<Decimal> {
-    layout.values.iter().find_map(|column| match number::evidence(cells.get(column.index))? {
-        Evidence::Shows(mark) => Some(mark),
-        Evidence::Suggests(_) => None,
-    })
 }

@@ -40,10 +40,15 @@ pub(crate) enum Fault {
     Again,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Debug)]
 pub(crate) enum Question {
-    DateOrder,
+    DateOrder {
+        suggested: Option<crate::DateOrder>,
+    },
     Decimal,
+    Numbering(Box<crate::timing::Count>),
+    /// Whether a line is the first of a table, or part of the title above another.
+    Title(Box<crate::heading::Doubt>),
 }
 
 impl Fault {

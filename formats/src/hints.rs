@@ -37,6 +37,12 @@ macro_rules! with_hints {
             /// The one column to read values from.
             value_column: $crate::Name,
             meter_column: $crate::Name,
+            channel_column: $crate::Name,
+            /// What a column's time of day, or an interval's number, stands for.
+            time_marks: $crate::TimeMarks,
+            /// The length of the intervals that a column numbers.
+            interval: $crate::Period,
+            order: $crate::Order,
         }
     };
     (@expand [$($head:tt)*] $name:ident [$($own:tt)*] $($(#[$doc:meta])* $hint:ident: $type:ty,)*) => {
@@ -77,6 +83,21 @@ pub enum Decimal {
     Point,
     #[serde(alias = ",")]
     Comma,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TimeMarks {
+    Start,
+    End,
+}
+
+/// The order in which a whole file's readings are given.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Order {
+    File,
+    Time,
 }
 
 /// A zone such as `Europe/Berlin`, or a fixed offset such as `+01:00`.

@@ -1,10 +1,18 @@
 //! Which column holds what. Tables and JSON objects follow the same rules.
 
+use std::sync::Arc;
+
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::cells::Cells;
 use crate::error::Fault;
 use crate::record::KnownSeries;
+use crate::slots::Slots;
+use crate::survey::Lessons;
+use crate::text::listed;
+use crate::time::range;
+use crate::timing::{Numbering, Timing};
+use crate::vocabulary::{DATE, END_WORDS, HOUR_WORDS, PERIOD_WORDS, RECORD_WORDS, USE_WORDS};
 use crate::{Hints, Name, names, number, time};
 
 #[derive(Debug)]
@@ -13,6 +21,9 @@ pub struct Layout {
     pub time: usize,
     /// The time of day, where `time` holds a date alone.
     pub clock: Option<usize>,
+    pub timing: Option<Arc<Timing>>,
+    /// How many cells a line has that needs no second look. With a `timing`, none does.
+    pub plain_width: usize,
     /// The name of the time column says that its times are UTC.
     pub utc: bool,
     pub meter: Option<usize>,
@@ -69,13 +80,114 @@ impl Free<'_> {
         self.take(|_| found).map(Some).ok_or_else(unknown)
     }
 
+    /// Of several times, the start of the interval, and else its end.
+    fn by_preference(&self, fits: impl Fn(&str, &[u8]) -> bool) -> Option<usize> {
+        self.best(|name, cell| {
+            let faults = || {
+                [
+                    names::mentions(name, RECORD_WORDS),
+                    names::mentions(name, END_WORDS),
+                    !names::mentions_time(name),
+                ]
+            };
+            fits(name, cell)
+                .then(|| faults().into_iter().fold(0, |rank, fault| 2 * rank + usize::from(fault)))
+        })
+    }
+
     fn time(&self) -> Option<usize> {
-        self.best(|name, cell| names::rank(name, names::TIME).filter(|_| !time::is_clock(cell)))
-            .or_else(|| self.first(|name, cell| names::mentions_time(name) && time::is_time(cell)))
-            .or_else(|| self.first(|_, cell| time::is_time(cell) && !number::is_number(cell)))
-            .or_else(|| {
-                self.first(|name, cell| is_recent_time(cell) && names::rank(name, names::METER).is_none())
+        let has_date = || self.first(|_, cell| time::is_date_alone(cell)).is_some();
+        let is_of_day =
+            |cell: &[u8]| time::is_clock(cell) || time::clock(range::start(cell)).is_some() && has_date();
+        self.best(|name, cell| {
+            names::rank(name, names::TIME).filter(|_| time::is_time(cell) || !is_of_day(cell))
+        })
+        .or_else(|| {
+            self.by_preference(|name, cell| {
+                time::is_time(cell) && (names::mentions_time(name) || !number::is_number(cell))
             })
+        })
+        .or_else(|| {
+            self.first(|name, cell| {
+                names::mentions_time(name)
+                    && time::day_number(cell).is_some()
+                    && names::channel_and_unit(name).1.is_empty()
+            })
+        })
+        .or_else(|| {
+            self.first(|name, cell| {
+                is_recent_time(cell)
+                    && names::rank(name, names::METER).is_none()
+                    && !names::is_identifier(name)
+            })
+        })
+    }
+
+    /// The column with the time of day, beside one with the date. An interval's start is preferred.
+    fn clock(&self, date: &[u8]) -> Option<usize> {
+        self.best(|name, cell| {
+            let is_named = || names::mentions(name, HOUR_WORDS) && names::channel_and_unit(name).1.is_empty();
+            let may_be_clock = || cell.len() > 2 && time::clock(range::start(cell)).is_some();
+            let is_blank = || names::plain(name) == "time" && number::whole(cell).is_none();
+            let is_end = names::mentions(name, END_WORDS);
+            let fits = time::is_clock(cell) || may_be_clock() && is_named() || is_blank();
+            (fits && !(is_end && !time::is_date_alone(date) && time::is_day(date)))
+                .then_some(usize::from(is_end))
+        })
+    }
+
+    fn numbered(&self) -> Option<usize> {
+        self.best(|name, cell| {
+            let rank = [HOUR_WORDS, PERIOD_WORDS].iter().position(|words| names::mentions(name, words))?;
+            let is_plain = names::channel_and_unit(name).1.is_empty() && !names::mentions(name, USE_WORDS);
+            number::whole(cell).filter(|&number| number <= 300 && is_plain).map(|_| rank)
+        })
+    }
+
+    /// The time column, and what adds to it or says how to read it.
+    fn timing(
+        &mut self,
+        hinted: Option<usize>,
+        hints: &Hints,
+    ) -> Result<(usize, Option<usize>, Option<Timing>), Fault> {
+        let time = hinted.or_else(|| self.take(Free::time));
+        let time = time.ok_or_else(|| Fault::Bad("no time found; set time_column".into()))?;
+        let cell = self.sample.get(time);
+        let is_day_number = time::day_number(cell).is_some();
+        let is_whole_day = time::is_day(cell) || is_day_number && number::whole(cell).is_some();
+        // Under any other name, a first line at midnight is followed by other times of day.
+        let is_date = time::is_date_alone(cell) || is_whole_day && names::mentions(&self.names[time], DATE);
+        if !is_date {
+            let timing = range::sure_start(cell).map(|_| Timing::Intervals);
+            return Ok((time, None, timing.or(is_day_number.then_some(Timing::DayNumbers))));
+        }
+        if hints.value_column.is_none()
+            && let Some(slots) = Slots::find(self.names, &self.columns, hints)?
+        {
+            self.columns.retain(|index| slots.quantities.iter().all(|(_, columns)| !columns.contains(index)));
+            return Ok((time, None, Some(Timing::Slots(slots))));
+        }
+        let clock = self.take(|free| free.clock(cell));
+        if is_day_number || clock.is_some() {
+            let timing =
+                clock.and_then(|clock| range::sure_start(self.sample.get(clock))).map(|_| Timing::Intervals);
+            return Ok((time, clock, is_day_number.then_some(Timing::DayNumbers).or(timing)));
+        }
+        if !time::is_date_alone(cell) {
+            return Ok((time, None, None));
+        }
+        let is_finer = |name: &str, cell: &[u8]| {
+            time::is_time(cell)
+                && !time::is_date_alone(cell)
+                && !number::is_number(cell)
+                && !names::mentions(name, RECORD_WORDS)
+        };
+        if let Some(finer) = self.take(|free| free.by_preference(is_finer).filter(|_| hinted.is_none())) {
+            return self.timing(Some(finer), hints);
+        }
+        let column = self.take(|free| free.numbered().filter(|_| free.columns.len() > 1));
+        let is_hour = |column: usize| names::mentions(&self.names[column], HOUR_WORDS);
+        Ok((time, None, column.map(|column| Timing::Numbered { column, is_hour: is_hour(column) })))
     }
 
     /// In `time,meter` or `time,register,volts`, such a column holds the readings and names nothing.
@@ -88,7 +200,17 @@ impl Free<'_> {
         self.naming(names::METER, has_value)
             .or_else(|| self.first(|name, _| names::is_identifier(name)))
             .or_else(|| self.best(|name, cell| names::rank(name, names::PLACE).filter(|_| is_text(cell))))
+            .or_else(|| self.first(|name, cell| self.columns.len() > 1 && is_code(name, cell)))
     }
+}
+
+/// No meter measures so many digits, unless its column says so.
+fn is_code(name: &str, cell: &[u8]) -> bool {
+    cell.len() >= 14
+        && cell.iter().all(u8::is_ascii_digit)
+        && !time::is_time(cell)
+        && names::channel_and_unit(name).1.is_empty()
+        && names::rank(name, names::VALUE).is_none()
 }
 
 fn is_text(cell: &[u8]) -> bool {
@@ -109,54 +231,118 @@ impl Layout {
         let time = free.take_hinted("time_column", &hints.time_column)?;
         let meter = free.take_hinted("meter_column", &hints.meter_column)?;
         let value = free.take_hinted("value_column", &hints.value_column)?;
+        let channel = free.take_hinted("channel_column", &hints.channel_column)?;
 
-        let time = time.or_else(|| free.take(Free::time));
-        let time = time.ok_or_else(|| Fault::Bad("no time found; set time_column".into()))?;
-        let is_clock = |name: &str, cell: &[u8]| time::is_clock(cell) || names::plain(name) == "time";
-        let clock = free.take(|free| free.first(is_clock).filter(|_| time::is_date_alone(sample.get(time))));
+        let (time, clock, timing) = free.timing(time, hints)?;
+        let slots = if let Some(Timing::Slots(slots)) = &timing { Some(slots) } else { None };
         let flags = free.take(|free| free.best(|name, _| names::rank(name, names::FLAGS)));
-        let has_value = value.is_some() || free.best(|name, _| names::rank(name, names::VALUE)).is_some();
+        let has_value = value.is_some()
+            || slots.is_some()
+            || free.best(|name, _| names::rank(name, names::VALUE)).is_some();
         let meter = meter.or_else(|| free.take(|free| free.meter(has_value)));
-        let channel = free.take(|free| free.naming(names::CHANNEL, has_value));
+        let channel = channel.or_else(|| free.take(|free| free.naming(names::CHANNEL, has_value)));
         let units: Vec<usize> =
             std::iter::from_fn(|| free.take(|free| free.best(|name, _| names::rank(name, names::UNIT))))
                 .collect();
 
         free.columns.retain(|&index| {
             let (name, cell) = (&names[index], sample.get(index));
-            let is_another_time = names::mentions_time(name) && time::is_time(cell);
+            let is_another_time = time::is_clock(cell)
+                || time::is_time(cell) && (names::mentions_time(name) || !number::is_number(cell));
             let is_another_id = meter.is_some() && names::rank(name, names::METER).is_some();
-            !(is_another_time || is_another_id || names::is_never_a_value(name))
+            !(is_another_time || is_another_id || is_code(name, cell) || names::is_never_a_value(name))
         });
-        let columns = value.map_or(free.columns, |value| vec![value]);
-        let values = value_columns(&columns, &units, &names, sample, hints);
+        let (mut columns, mut value_names) = (value.map_or(free.columns, |value| vec![value]), names.clone());
+        if let Some(slots) = slots {
+            // The other numbers in a day's row are sums and counts.
+            columns.retain(|&index| is_text(sample.get(index)));
+            for (name, slots) in &slots.quantities {
+                value_names[slots[0]].clone_from(name);
+                columns.push(slots[0]);
+            }
+        }
+        let mut values = value_columns(&columns, &units, &value_names, sample, hints);
+        let is_slot =
+            |index| slots.is_none_or(|slots| slots.quantities.iter().any(|(_, columns)| columns[0] == index));
+        values.iter_mut().for_each(|column| column.is_numeric &= is_slot(column.index));
         let utc = [Some(time), clock].into_iter().flatten().any(|index| names::says_utc(&names[index]));
-        Ok(Layout { names, time, clock, utc, meter, channel, flags, values })
+        let layout = Layout {
+            plain_width: names.len(),
+            names,
+            time,
+            clock,
+            timing: None,
+            utc,
+            meter,
+            channel,
+            flags,
+            values,
+        };
+        Ok(layout.timed(timing))
+    }
+
+    fn timed(self, timing: Option<Timing>) -> Layout {
+        match timing {
+            Some(timing) => Layout { timing: Some(Arc::new(timing)), plain_width: usize::MAX, ..self },
+            None => self,
+        }
+    }
+
+    /// With what a survey found.
+    pub fn taught(mut self, lessons: &Lessons) -> Layout {
+        let is_register =
+            |column: &ValueColumn| Some(column.index) == lessons.channel_column && !column.is_numeric;
+        if let Some(at) = self.values.iter().position(is_register).filter(|_| self.channel.is_none()) {
+            self.channel = Some(self.values.remove(at).index);
+        }
+        let ends_day = lessons.midnight_ends_day && self.timing.is_none();
+        self.timed(ends_day.then_some(Timing::MidnightEndsDay))
+    }
+
+    /// Whether the line has a time where this layout expects one.
+    pub fn has_time(&self, cells: Cells<'_>) -> bool {
+        match self.timing.as_deref() {
+            Some(Timing::DayNumbers | Timing::Slots(_))
+                if time::day_number(cells.get(self.time)).is_some() =>
+            {
+                true
+            }
+            _ => time::is_time(cells.get(self.time)),
+        }
+    }
+
+    /// Every cell of the line that may hold a value.
+    pub fn value_cells<'a>(&self, cells: Cells<'a>) -> impl Iterator<Item = &'a [u8]> {
+        let slots = match self.timing.as_deref() {
+            Some(Timing::Slots(slots)) => &slots.quantities[..],
+            _ => &[],
+        };
+        let later = slots.iter().flat_map(|(_, columns)| columns[1..].iter().copied());
+        self.values.iter().map(|column| column.index).chain(later).map(move |index| cells.get(index))
     }
 
     /// Says what each column is taken for.
-    pub fn describe(&self, meter: &str) -> String {
+    pub fn describe(&self, meter: &str, numbering: Option<Numbering>) -> String {
         let name = |index: usize| format!("{:?}", self.names[index]);
         let mut parts =
             vec![self.meter.map_or(format!("meter {meter}"), |at| format!("meters from {}", name(at)))];
         parts.extend(self.channel.map(|at| format!("channels from {}", name(at))));
         let numeric = || self.values.iter().filter(|column| column.is_numeric);
-        let mut values: Vec<String> = numeric()
-            .take(6)
+        let values: Vec<String> = numeric()
             .map(|column| match (column.unit_column, column.unit.as_str()) {
                 (Some(at), _) => format!("{} (unit from {})", column.channel, name(at)),
                 (None, "") => format!("{} (no unit)", column.channel),
                 (None, unit) => format!("{} ({unit})", column.channel),
             })
             .collect();
-        values.extend(numeric().nth(6).map(|_| format!("and {} more", numeric().count() - 6)));
         parts.push(if values.is_empty() {
             "no values".into()
         } else {
-            format!("values: {}", values.join(", "))
+            format!("values: {}", listed(values))
         });
         let clock = self.clock.map(|at| format!(" and {}", name(at))).unwrap_or_default();
-        parts.push(format!("times from {}{clock}", name(self.time)));
+        let timing = self.timing.as_ref().map(|timing| timing.describe(self, numbering)).unwrap_or_default();
+        parts.push(format!("times from {}{clock}{timing}", name(self.time)));
         parts.join("; ")
     }
 }
@@ -175,6 +361,8 @@ fn value_columns(
         if values.iter().any(|other| other.channel == channel && other.unit == unit) {
             channel = format!("{channel}_{}", index + 1);
         }
+        let unit =
+            number::with_unit(sample.get(index)).filter(|_| unit.is_empty()).map_or(unit, |(_, unit)| unit);
         let beside = units.iter().find(|&&unit| parent(unit) == parent(index));
         values.push(ValueColumn {
             index,
@@ -195,6 +383,13 @@ fn value_columns(
     let main =
         only(&|column| may_be_numeric(column) && names::rank(&names[column.index], names::VALUE).is_some())
             .or_else(|| only(&may_be_numeric))
+            .or_else(|| {
+                only(&|column| {
+                    !units.is_empty()
+                        && may_be_numeric(column)
+                        && names::mentions(&names[column.index], USE_WORDS)
+                })
+            })
             .or_else(|| only(&|_| true));
     for column in &mut values {
         column.is_main = Some(column.index) == main;

@@ -79,6 +79,13 @@ pub struct Cursor {
     after: After,
 }
 
+impl Cursor {
+    /// Somewhere within a line, whose rest is passed over.
+    pub fn skip_to(&mut self, offset: u64) {
+        (self.offset, self.after) = (offset, After::Refusal);
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 enum After {
     #[default]

@@ -2,85 +2,32 @@
 
 use std::path::Path;
 
-use wattmesh_protocol::SeriesKind;
+use wattmesh_protocol::{Series, SeriesKind};
 
-// In each list, the better name comes first.
-pub const TIME: &[&str] = &["timestamp", "datetime", "time", "ts", "tstp", "date", "epoch", "unixtime"];
-pub const METER: &[&str] = &[
-    "meter",
-    "meterid",
-    "metername",
-    "meternumber",
-    "meterserial",
-    "lclid",
-    "mpan",
-    "nmi",
-    "ean",
-    "device",
-    "deviceid",
-    "devicename",
-    "entityid",
-    "sensor",
-    "sensorid",
-    "serial",
-    "serialnumber",
-    "id",
-];
-/// These name the meter if they hold text, and what was used there if they hold numbers.
-pub const PLACE: &[&str] =
-    &["household", "house", "apartment", "building", "site", "customer", "location", "name"];
-pub const CHANNEL: &[&str] =
-    &["channel", "register", "metric", "field", "measurement", "parameter", "sensor"];
-pub const UNIT: &[&str] = &["unit", "units", "uom", "unitofmeasurement"];
-pub const VALUE: &[&str] = &["value", "val", "reading", "state"];
-pub const FLAGS: &[&str] = &["flags"];
+pub use crate::vocabulary::{CHANNEL, FLAGS, METER, PLACE, TIME, UNIT, VALUE};
+use crate::vocabulary::{CODE_WORDS, COUNTER_WORDS, ID_WORDS, NEVER_VALUES, TIME_WORDS, UNITS};
 
-const TIME_WORDS: &[&str] =
-    &["timestamp", "datetime", "time", "ts", "date", "epoch", "start", "end", "at", "utc"];
-const ID_WORDS: &[&str] = &["id", "identifier", "identifiant"];
-const NEVER_VALUES: &[&str] = &[
-    "", "index", "unnamed0", "row", "seq", "note", "notes", "comment", "comments", "remarks", "quality",
-    "status",
-];
-const COUNTER_WORDS: &[&str] =
-    &["total", "cumulative", "counter", "accumulated", "lifetime", "register", "index"];
 const EXTENSIONS: &[&str] = &[".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".txt", ".log"];
 
-/// A unit's symbol, its other spellings, and the channel that it stands for by itself.
-const UNITS: &[(&str, &[&str], &str)] = &[
-    ("W", &["watt", "watts"], "power"),
-    ("kW", &["kilowatt", "kilowatts"], "power"),
-    ("MW", &[], "power"),
-    ("mW", &[], "power"),
-    ("Wh", &[], "energy"),
-    ("kWh", &[], "energy"),
-    ("MWh", &[], "energy"),
-    ("mWh", &[], "energy"),
-    ("VA", &[], "apparent_power"),
-    ("kVA", &[], "apparent_power"),
-    ("kVAh", &[], "apparent_energy"),
-    ("var", &[], "reactive_power"),
-    ("kvar", &[], "reactive_power"),
-    ("varh", &[], "reactive_energy"),
-    ("kvarh", &[], "reactive_energy"),
-    ("V", &["volt", "volts"], "voltage"),
-    ("kV", &[], "voltage"),
-    ("A", &["amp", "amps"], "current"),
-    ("mA", &[], "current"),
-    ("Hz", &[], "frequency"),
-    ("°C", &["c", "degc", "celsius"], "temperature"),
-    ("°F", &["f", "degf", "fahrenheit"], "temperature"),
-    ("%", &["pct", "percent"], "value"),
-    ("m³", &["m3"], "volume"),
-];
-
 fn unit_of(spelling: &str) -> Option<(&'static str, &'static str)> {
-    let lower = spelling.to_lowercase();
     let exact = UNITS.iter().find(|(symbol, ..)| *symbol == spelling);
     let loose = || {
-        UNITS.iter().find(|(symbol, others, _)| symbol.to_lowercase() == lower || others.contains(&&*lower))
+        UNITS
+            .iter()
+            .find(|(symbol, others, _)| symbol.eq_ignore_ascii_case(spelling) || is_among(spelling, others))
     };
     exact.or_else(loose).map(|&(symbol, _, quantity)| (symbol, quantity))
+}
+
+/// Whether the text is a unit and nothing else. Most single letters are as likely part of a name.
+pub fn is_sure_unit(text: &str) -> bool {
+    unit_of(text).is_some() && (text.len() > 1 || ["W", "%", "$"].contains(&text))
+}
+
+/// The unit in brackets at the end of a text, such as `Active import (kW)`.
+pub fn bracketed_unit(text: &str) -> Option<&'static str> {
+    let inside = text.trim_end().strip_suffix([')', ']'])?.rsplit_once(['(', '['])?.1;
+    unit_of(inside).filter(|_| is_sure_unit(inside)).map(|(symbol, _)| symbol)
 }
 
 /// The usual symbol of a unit, or the spelling itself if it is unknown.
@@ -94,16 +41,49 @@ pub fn is_unit(cell: &str) -> bool {
 }
 
 fn words(name: &str) -> impl DoubleEndedIterator<Item = &str> {
-    name.split(|c: char| !c.is_alphanumeric() && !matches!(c, '%' | '°')).filter(|word| !word.is_empty())
+    name.split(|c: char| !c.is_alphanumeric() && !matches!(c, '%' | '°' | '€' | '£' | '$'))
+        .filter(|word| !word.is_empty())
 }
 
 fn is_among(word: &str, list: &[&str]) -> bool {
     list.iter().any(|known| word.eq_ignore_ascii_case(known))
 }
 
-/// The name in lower case with its words joined.
+/// The name in lower case, without accents and with its words joined.
 pub fn plain(name: &str) -> String {
-    words(name).collect::<String>().to_lowercase()
+    let mut plain = String::with_capacity(name.len());
+    for letter in words(name).flat_map(str::chars).flat_map(char::to_lowercase) {
+        match letter {
+            'à'..='æ' => plain.push('a'),
+            'ç' => plain.push('c'),
+            'è'..='ë' => plain.push('e'),
+            'ì'..='ï' => plain.push('i'),
+            'ñ' => plain.push('n'),
+            'ò'..='ö' | 'ø' => plain.push('o'),
+            'ù'..='ü' => plain.push('u'),
+            'ß' => plain.push_str("ss"),
+            other => plain.push(other),
+        }
+    }
+    plain
+}
+
+/// Whether one of the name's words, also those of `EndTime`, is in the list.
+pub fn mentions(name: &str, list: &[&str]) -> bool {
+    let is_listed = |word: &str| {
+        let word = plain(word);
+        list.iter().any(|known| known.strip_prefix('*').map_or(word == *known, |part| word.contains(part)))
+    };
+    words(name).any(|word| {
+        let is_hump = |&at: &usize| {
+            word.as_bytes()[at - 1].is_ascii_lowercase() && word.as_bytes()[at].is_ascii_uppercase()
+        };
+        let mut start = 0;
+        (1..word.len())
+            .filter(is_hump)
+            .chain([word.len()])
+            .any(|end| is_listed(&word[std::mem::replace(&mut start, end)..end]))
+    })
 }
 
 /// The path of a nested key's object, and the key itself.
@@ -118,7 +98,7 @@ pub fn rank(name: &str, list: &[&str]) -> Option<usize> {
 }
 
 pub fn mentions_time(name: &str) -> bool {
-    rank(name, TIME).is_some() || words(name).any(|word| is_among(word, TIME_WORDS))
+    rank(name, TIME).is_some() || mentions(name, TIME_WORDS)
 }
 
 pub fn says_utc(name: &str) -> bool {
@@ -130,7 +110,8 @@ pub fn is_identifier(name: &str) -> bool {
 }
 
 pub fn is_never_a_value(name: &str) -> bool {
-    is_identifier(name) || is_among(&plain(name), NEVER_VALUES) || rank(name, TIME).is_some()
+    let is_code = || mentions(name, CODE_WORDS) && channel_and_unit(name).1.is_empty();
+    is_identifier(name) || is_among(&plain(name), NEVER_VALUES) || rank(name, TIME).is_some() || is_code()
 }
 
 /// The channel and unit of a value column: `Equipment load [kWh]` is `equipment_load` in `kWh`.
@@ -142,7 +123,10 @@ pub fn channel_and_unit(name: &str) -> (String, String) {
         let is_verbatim = unit_of(inside).is_none() && (is_rate || rest.ends_with(']') && !is_unit(inside));
         is_verbatim.then_some((before, inside))
     });
-    let mut words: Vec<&str> = words(bracketed.map_or(name, |(before, _)| before)).collect();
+    // A header that was split at its capitals has `k Wh`.
+    let mended =
+        bracketed.map_or(name, |(before, _)| before).replace(['_', '(', '['], " ").replace(" k W", " kW");
+    let mut words: Vec<&str> = words(&mended).collect();
     let stated = if bracketed.is_none() { take_unit(&mut words) } else { None };
     let (unit, quantity) = stated.unwrap_or((bracketed.map_or("", |(_, inside)| inside), "value"));
     words.pop_if(|word| word.eq_ignore_ascii_case("value"));
@@ -154,13 +138,13 @@ fn take_unit(words: &mut Vec<&str>) -> Option<(&'static str, &'static str)> {
     // One letter is as often a phase, as in `power_a`, unless the rest of the name agrees with it.
     let fits = |word: &str, quantity: &str| {
         let agrees = words.iter().any(|other| other.to_lowercase().starts_with(&quantity[..4]));
-        !is_among(word, &["a", "c", "f"]) || agrees
+        !is_among(word, &["a", "c", "f", "l"]) || agrees
     };
     let mut units = words.iter().enumerate().rev().filter_map(|(at, word)| Some((at, unit_of(word)?)));
     let (at, unit) = units.find(|&(at, (_, quantity))| fits(words[at], quantity))?;
     // `kWh/hh` and `kWh per half hour` only restate the interval.
     let restates = words.get(at + 1).is_some_and(|word| is_among(word, &["hh", "per"]));
-    let from = at - usize::from(at > 0 && words[at - 1].eq_ignore_ascii_case("in"));
+    let from = at - usize::from(at > 0 && is_among(words[at - 1], &["in", "en"]));
     words.drain(from..if restates { words.len() } else { at + 1 });
     Some(unit)
 }
@@ -170,13 +154,20 @@ pub fn kind(channel: &str, unit: &str) -> SeriesKind {
     let unit_adds_up = unit_of(unit).is_some_and(|(_, quantity)| adds_up(quantity));
     // A total of kilowatts is a sum over phases or circuits, and no running total.
     let may_count = unit_adds_up || unit.is_empty() && !channel.to_lowercase().contains("power");
-    if may_count && words(channel).any(|word| is_among(word, COUNTER_WORDS)) {
+    if may_count && mentions(channel, COUNTER_WORDS) {
         SeriesKind::Counter
     } else if unit_adds_up {
         SeriesKind::Amount
     } else {
         SeriesKind::Gauge
     }
+}
+
+/// Whether values that only rise would make it a running total. A level with no unit may rise for a while.
+pub fn may_count(series: &Series) -> bool {
+    const NAMES: &[&str] =
+        &["state", "reading", "*energ", "import", "export", "gas", "water", "stand", "lectura", "lettura"];
+    series.kind == SeriesKind::Amount || series.unit.is_empty() && mentions(&series.channel, NAMES)
 }
 
 /// The meter that a file is named after: its stem, without what rotation adds (`flat.csv.1`).
@@ -211,6 +202,7 @@ mod tests {
             ("air_temperature [degC]", "air_temperature", "°C", Gauge),
             ("glbl_irad_amt [W/m2]", "glbl_irad_amt", "W/m2", Gauge),
             ("Active energy Wh (A)", "active_energy_a", "Wh", Amount),
+            ("Import (k Wh)", "import", "kWh", Amount),
             ("standby (mW)", "standby", "mW", Gauge),
             ("total_kwh", "total", "kWh", Counter),
             ("total_kw", "total", "kW", Gauge),

@@ -1,10 +1,29 @@
 //! Values as people write them, correctly rounded.
 
 use crate::Decimal;
-use crate::text;
+use crate::{names, text};
 
-const MISSING: [&str; 14] =
-    ["", "?", "-", "--", "null", "nan", "-nan", "n/a", "#n/a", "na", "none", "\\n", "unknown", "unavailable"];
+const MISSING: [&str; 19] = [
+    "",
+    "?",
+    "-",
+    "--",
+    "---",
+    "–",
+    "—",
+    "n.a.",
+    "n/d",
+    "null",
+    "nan",
+    "-nan",
+    "n/a",
+    "#n/a",
+    "na",
+    "none",
+    "\\n",
+    "unknown",
+    "unavailable",
+];
 const POWERS_OF_TEN: [f64; 16] =
     [1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15];
 
@@ -36,6 +55,14 @@ pub fn evidence(cell: &[u8]) -> Option<Evidence> {
         (None, Some(_)) => Some(Evidence::Shows(Decimal::Comma)),
         (None, None) => None,
     }
+}
+
+/// The mark that one of the cells can only have.
+pub fn decimal_shown<'a>(mut cells: impl Iterator<Item = &'a [u8]>) -> Option<Decimal> {
+    cells.find_map(|cell| match evidence(cell)? {
+        Evidence::Shows(mark) => Some(mark),
+        Evidence::Suggests(_) => None,
+    })
 }
 
 /// A finite number.
@@ -75,8 +102,34 @@ fn long(cell: &[u8]) -> Option<f64> {
     fast_float2::parse(cell).ok().filter(|value: &f64| value.is_finite())
 }
 
-/// A number with padding, a typeset minus sign, a decimal comma or grouped thousands.
+/// A few digits and nothing else.
+pub fn whole(cell: &[u8]) -> Option<i64> {
+    let are_digits = (1..=6).contains(&cell.len()) && cell.iter().all(u8::is_ascii_digit);
+    are_digits.then(|| cell.iter().fold(0, |whole, digit| whole * 10 + i64::from(digit - b'0')))
+}
+
+/// The number and the unit in a cell such as `1.5 kWh` or `$0.08`.
+pub fn with_unit(cell: &[u8]) -> Option<(String, String)> {
+    let text = text::decode(cell);
+    let text = text.trim();
+    let (number, unit) = match text.find(|c: char| c.is_alphabetic() || "%°€£$".contains(c)) {
+        Some(0 | 1) if let Some(sign) = text.matches(['€', '£', '$']).next() => {
+            (text.replacen(sign, "", 1), sign)
+        }
+        Some(at) => (text[..at].into(), &text[at..]),
+        None => return None,
+    };
+    let is_unit = names::is_sure_unit(unit) || number.ends_with(' ') && ["V", "A", "L"].contains(&unit);
+    is_unit.then(|| (number, names::symbol(unit).into()))
+}
+
+/// A number with padding, a typeset minus sign, a decimal comma, grouped thousands or a unit.
 fn dressed(cell: &[u8], decimal: Decimal) -> Option<f64> {
+    if !cell.iter().any(u8::is_ascii_digit) {
+        return None;
+    }
+    let number = with_unit(cell).map(|(number, _)| number);
+    let cell = number.as_ref().map_or(cell, String::as_bytes);
     if cell.iter().any(|byte| byte.is_ascii_alphabetic() && !matches!(byte, b'e' | b'E') || *byte == b':') {
         return None;
     }

@@ -1,13 +1,13 @@
 //! Holds the bytes that a [`Decoder`] works on: pushed from a live stream, or read from a whole file.
 
 use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom};
 use std::path::Path;
 use std::sync::Arc;
 
-use wattmesh_protocol::{Catalog, Rows};
+use wattmesh_protocol::{Catalog, Millis, Rows};
 
-use crate::{BadLine, Decoder, Error, Hints, Sink, State, Step, Untimed, WINDOW, meter_name};
+use crate::sorter::Sorter;
+use crate::{BadLine, Decoder, Error, Hints, Input, Sink, State, Step, Untimed, WINDOW, meter_name, survey};
 
 /// A stream cannot be read twice, so looking ahead in it takes memory.
 const LIVE_LOOK_AHEAD: usize = 1 << 20;
@@ -38,6 +38,11 @@ impl Pipe {
 
     pub fn set_untimed(&mut self, untimed: Untimed) {
         self.decoder.set_untimed(untimed);
+    }
+
+    /// Says whose message the next lines are and when it was sent, which places them in the repeated hour.
+    pub fn set_sender(&mut self, sender: &[u8], sent: Option<Millis>) {
+        self.decoder.set_sender(sender, sent);
     }
 
     /// Says that no more will come, so that a last line counts without its end.
@@ -80,20 +85,73 @@ impl Pipe {
         }
     }
 
+    fn restart_at(&mut self, offset: u64) {
+        self.held.clear();
+        (self.start, self.finished) = (offset, false);
+    }
+
     fn drop_before(&mut self, offset: u64) {
         self.held.drain(..(offset - self.start) as usize);
         self.start = offset;
     }
 }
 
-/// Reads a file, or standard input, from start to end.
+/// A decoder on its way through an [`Input`].
+#[derive(Debug)]
+pub(crate) struct Pass {
+    pipe: Pipe,
+    chunk: Vec<u8>,
+}
+
+impl Pass {
+    pub fn new(decoder: Decoder, chunk: usize) -> Pass {
+        let start = decoder.offset();
+        let pipe = Pipe { decoder, held: Vec::new(), start, look_ahead: PIPED_LOOK_AHEAD, finished: false };
+        Pass { pipe, chunk: vec![0; chunk] }
+    }
+
+    pub fn decoder(&self) -> &Decoder {
+        &self.pipe.decoder
+    }
+
+    /// Decodes what is held, or fetches a chunk. Says whether there may be more.
+    pub fn step(&mut self, input: &mut Input, sink: &mut Sink<'_>) -> Result<bool, Error> {
+        let (step, pipe) = (self.pipe.step(sink)?, &mut self.pipe);
+        let wanted = pipe.decoder.wanted();
+        match step {
+            Step::Drained if pipe.finished => return Ok(false),
+            Step::Drained => {
+                pipe.drop_before(if input.can_go_back() { wanted } else { pipe.decoder.offset() });
+                let count = input.read_at(&mut self.chunk, pipe.start + pipe.held.len() as u64)?;
+                pipe.held.extend_from_slice(&self.chunk[..count]);
+                pipe.finished = count == 0;
+            }
+            // Back to where the decoder began to look ahead.
+            Step::Paused if wanted < pipe.start => pipe.restart_at(wanted),
+            Step::Paused => {}
+        }
+        Ok(true)
+    }
+
+    /// Goes on with the first line that begins after `offset`, unless that is passed already.
+    pub fn skip_to(&mut self, offset: u64) {
+        if offset > self.pipe.decoder.offset() + 1 {
+            self.pipe.decoder.skip_to(offset);
+            let offset = self.pipe.decoder.offset();
+            if offset > self.pipe.start + self.pipe.held.len() as u64 {
+                self.pipe.restart_at(offset);
+            }
+        }
+    }
+}
+
+/// Reads a file, or standard input, from start to end, or in order of time if its own is another.
 #[derive(Debug)]
 pub struct Reader {
-    file: File,
-    /// Only a regular file has one, and can be read twice.
-    size: Option<u64>,
-    chunk: Vec<u8>,
-    pipe: Pipe,
+    input: Input,
+    pass: Pass,
+    sorter: Option<Sorter>,
+    is_sorted: bool,
 }
 
 impl Reader {
@@ -102,8 +160,17 @@ impl Reader {
         let path = Some(path.as_ref()).filter(|path| *path != "-").unwrap_or(Path::new("/dev/stdin"));
         let file = File::open(path)?;
         let size = Some(file.metadata()?).filter(|about| about.is_file()).map(|about| about.len());
-        let pipe = Pipe { look_ahead: PIPED_LOOK_AHEAD, ..Pipe::new(hints, &meter_name(path)) };
-        Ok(Reader { file, size, chunk: vec![0; WINDOW / 2], pipe })
+        let (mut input, hints, meter) =
+            (Input::new(file.into(), size)?, Arc::new(hints.clone()), meter_name(path));
+        let state = survey(&mut input, &hints, &meter, State::default());
+        Ok(Reader::resume(input, Decoder::new(hints, &meter, state)))
+    }
+
+    /// The same input and decoder always give the same readings in the same order.
+    pub fn resume(mut input: Input, decoder: Decoder) -> Self {
+        input.stop_keeping();
+        let sorter = decoder.state().needs_sorting().then(Sorter::default);
+        Reader { input, pass: Pass::new(decoder, WINDOW / 2), sorter, is_sorted: false }
     }
 
     /// Appends readings until `rows` is `limit` long, and then returns true: there may be more.
@@ -117,51 +184,60 @@ impl Reader {
     ) -> Result<bool, Error> {
         let mut sink = Sink { catalog, rows, limit, on_bad_line: &mut on_bad_line };
         while !sink.is_full() {
-            match self.pipe.step(&mut sink)? {
-                Step::Drained if self.pipe.finished => return Ok(false),
-                Step::Drained => self.fill()?,
-                Step::Paused => self.rewind()?,
+            if !self.step(&mut sink)? {
+                return Ok(false);
             }
         }
         Ok(true)
     }
 
-    pub fn set_untimed(&mut self, untimed: Untimed) {
-        self.pipe.set_untimed(untimed);
-    }
-
-    fn fill(&mut self) -> io::Result<()> {
-        let Pipe { decoder, .. } = &self.pipe;
-        self.pipe.drop_before(if self.size.is_some() { decoder.wanted() } else { decoder.offset() });
-        let count = self.file.read(&mut self.chunk)?;
-        self.pipe.held.extend_from_slice(&self.chunk[..count]);
-        self.pipe.finished = count == 0;
-        Ok(())
-    }
-
-    /// Goes back to where the decoder began to look ahead, if those bytes are no longer held.
-    fn rewind(&mut self) -> io::Result<()> {
-        let wanted = self.pipe.decoder.wanted();
-        if wanted < self.pipe.start {
-            self.file.seek(SeekFrom::Start(wanted))?;
-            self.pipe.held.clear();
-            (self.pipe.start, self.pipe.finished) = (wanted, false);
+    /// Does a little of the work, which may give no reading, and says whether there may be more.
+    pub fn step(&mut self, sink: &mut Sink<'_>) -> Result<bool, Error> {
+        match &mut self.sorter {
+            None => self.pass.step(&mut self.input, sink),
+            Some(sorter) if self.is_sorted => Ok(sorter.pop(sink.rows, sink.limit)?),
+            Some(sorter) => {
+                let mut rows = Rows::default();
+                let mut sink = Sink {
+                    catalog: sink.catalog,
+                    rows: &mut rows,
+                    limit: 4096,
+                    on_bad_line: sink.on_bad_line,
+                };
+                self.is_sorted = !self.pass.step(&mut self.input, &mut sink)?;
+                sorter.push(&rows)?;
+                if self.is_sorted {
+                    sorter.finish();
+                }
+                Ok(true)
+            }
         }
-        Ok(())
     }
 
-    /// The bytes dealt with so far.
+    pub fn set_untimed(&mut self, untimed: Untimed) {
+        self.pass.pipe.set_untimed(untimed);
+    }
+
+    /// The bytes dealt with so far, as they are stored.
     pub fn progress(&self) -> u64 {
-        self.pipe.decoder.offset()
+        self.input.unpacked().unwrap_or(self.decoder().offset())
     }
 
     /// The bytes in all, unless the input is a pipe.
     pub fn size(&self) -> Option<u64> {
-        self.size
+        self.input.size()
+    }
+
+    pub fn is_gzip(&self) -> bool {
+        self.input.is_gzip()
+    }
+
+    pub fn decoder(&self) -> &Decoder {
+        self.pass.decoder()
     }
 
     /// How the input was understood, in one line. Ask after the first `read`.
     pub fn description(&self) -> String {
-        self.pipe.decoder.description()
+        format!("{}{}", if self.input.is_gzip() { "gzip of " } else { "" }, self.decoder().description())
     }
 }

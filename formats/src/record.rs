@@ -3,17 +3,21 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use serde::{Deserialize, Serialize};
-use wattmesh_protocol::{Catalog, Flags, Millis, Rows, Series, SeriesError, SeriesId, TIME_RANGE};
+use wattmesh_protocol::{
+    Catalog, Flags, MINUTE, Millis, Rows, Series, SeriesError, SeriesId, SeriesKind, TIME_RANGE,
+};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::cells::Cells;
 use crate::error::{BadLine, Fault, Question};
 use crate::layout::{Layout, ValueColumn};
 use crate::number::{self, Evidence};
+use crate::survey::Lessons;
 use crate::text::{self, quoted};
 use crate::time::{Local, Offsets, RepeatedHour, Time, TimeParser};
+use crate::timing::{Numbering, ShortDay};
 use crate::{DateOrder, Decimal, Hints, names};
 
 /// JSON keys can be without number.
@@ -41,6 +45,11 @@ pub struct Learnt {
     pub date_order: Option<DateOrder>,
     pub decimal: Option<Decimal>,
     pub has_wall_times: bool,
+    /// The first fraction might have been a group of thousands.
+    pub is_decimal_assumed: bool,
+    pub numbering: Option<Numbering>,
+    pub short_day: ShortDay,
+    pub lessons: Lessons,
     numeric_columns: BTreeSet<u32>,
     pub repeated_hour: RepeatedHour,
 }
@@ -89,7 +98,11 @@ pub struct Recorder {
     pub learnt: Learnt,
     /// `None` for JSON.
     pub separator: Option<u8>,
-    times: TimeParser,
+    /// A hash of whose message the line is, and when that was sent.
+    pub sender: (u64, Option<Millis>),
+    /// The first channels that were taken for running totals.
+    pub counters: IndexSet<String>,
+    pub times: TimeParser,
     offsets: Offsets,
     key: Vec<u8>,
 }
@@ -99,8 +112,8 @@ impl Recorder {
         learnt.date_order = hints.date_order.or(learnt.date_order);
         learnt.decimal = hints.decimal.or(learnt.decimal);
         let meter = hints.meter.as_deref().unwrap_or(default_meter).into();
-        let (times, offsets, key) = Default::default();
-        Recorder { hints, meter, learnt, separator: None, times, offsets, key }
+        let (sender, counters, times, offsets, key) = Default::default();
+        Recorder { hints, meter, learnt, separator: None, sender, counters, times, offsets, key }
     }
 
     /// A bad value is reported here and costs only itself. After a fault, nothing of the line was taken.
@@ -112,12 +125,29 @@ impl Recorder {
         line: u64,
         sink: &mut Sink<'_>,
     ) -> Result<(), Fault> {
-        if cells.len() != layout.names.len() || cells.stray_quote.is_some() {
+        if cells.len() != layout.plain_width || cells.stray_quote.is_some() {
+            if let Some(timing) = layout.timing.clone() {
+                return self.record_timed(&timing, layout, cells, line, sink);
+            }
             check_shape(layout, cells)?;
         }
-        let local = self.time(layout, cells)?;
+        let (cell, clock) = (cells.get(layout.time), layout.clock.map(|index| cells.get(index)));
+        let time = self.times.parse(cell, clock, &mut self.learnt.date_order)?;
+        let local = self.place(time, layout.utc, cell)?;
+        self.record_values(layout, cells, local, line, sink)
+    }
+
+    #[inline(always)]
+    pub fn record_values(
+        &mut self,
+        layout: &mut Layout,
+        cells: Cells<'_>,
+        local: Local,
+        line: u64,
+        sink: &mut Sink<'_>,
+    ) -> Result<(), Fault> {
         if self.learnt.decimal.is_none() && self.separator.is_some() {
-            self.learn_decimal(layout, cells)?;
+            self.learn_decimal(layout.values.iter().map(|column| cells.get(column.index)))?;
         }
         let decimal = self.separator.and(self.learnt.decimal).unwrap_or(Decimal::Point);
         let flags = layout.flags.map_or(Flags::empty(), |index| parse_flags(cells.get(index)));
@@ -131,13 +161,18 @@ impl Recorder {
                 // A missing value takes its turn too.
                 Local::Twice { earlier, later } => {
                     let series = xxh3_64_with_seed(naming.key(&mut self.key), column.id.into());
-                    self.learnt.repeated_hour.choose(series, earlier, later)
+                    self.choose(series, earlier, later)
                 }
             };
             let cell = cells.get(column.index);
             let value = match number::plain(cell, decimal) {
                 Some(value) if column.is_numeric => value,
                 _ => match self.unusual_value(column, cell, decimal) {
+                    Ok(Some(value))
+                        if self.gives_with_unit(column, naming, cell, (time, value, flags), line, sink) =>
+                    {
+                        continue;
+                    }
                     Ok(Some(value)) => value,
                     Ok(None) => continue,
                     Err(cause) => {
@@ -149,27 +184,32 @@ impl Recorder {
                     }
                 },
             };
-            let known = column.series.get(naming.key(&mut self.key));
-            match known.map_or_else(|| self.new_series(column, naming, sink.catalog), Ok) {
-                Ok(series) => sink.rows.push(series, time, value, flags),
-                Err(error) => (sink.on_bad_line)(BadLine { line, cause: error.to_string() }),
-            }
+            self.give(column, naming, (time, value, flags), line, sink);
         }
         Ok(())
     }
 
     #[inline(always)]
-    fn time(&mut self, layout: &Layout, cells: Cells<'_>) -> Result<Local, Fault> {
-        let (cell, clock) = (cells.get(layout.time), layout.clock.map(|index| cells.get(index)));
-        let local = match self.times.parse(cell, clock, &mut self.learnt.date_order)? {
+    pub fn place(&mut self, time: Time, is_utc: bool, cell: &[u8]) -> Result<Local, Fault> {
+        let local = match time {
             Time::Instant(time) => Local::Once(time),
-            Time::Wall(wall) => self.local(wall, layout.utc),
+            Time::Wall(wall) => self.local(wall, is_utc),
         };
         let (Local::Once(time) | Local::Twice { later: time, .. }) = local;
-        if !TIME_RANGE.contains(&time) {
-            return Err(Fault::Bad(format!("{} is outside the years 1900 to 2999", quoted(cell))));
-        }
+        within_range(time, cell)?;
         Ok(local)
+    }
+
+    /// One of the two instants of a time in the repeated hour.
+    #[cold]
+    pub fn choose(&mut self, series: u64, earlier: Millis, later: Millis) -> Millis {
+        let (sender, sent) = self.sender;
+        let (first, second) =
+            if self.learnt.lessons.is_newest_first { (later, earlier) } else { (earlier, later) };
+        let by_order = self.learnt.repeated_hour.choose(series ^ sender, first, second);
+        // A message that was sent within minutes of one of them needs no others to go by.
+        let is_prompt = |time: &Millis| sent.is_some_and(|sent| sent.abs_diff(*time) < 20 * MINUTE as u64);
+        [earlier, later].into_iter().find(is_prompt).unwrap_or(by_order)
     }
 
     #[inline(always)]
@@ -183,15 +223,19 @@ impl Recorder {
     }
 
     /// `1.234` is taken as a fraction, and so is `1,234` between semicolons. Elsewhere `1,234` needs proof.
-    fn learn_decimal(&mut self, layout: &Layout, cells: Cells<'_>) -> Result<(), Fault> {
-        let values = layout.values.iter().map(|column| cells.get(column.index));
+    pub fn learn_decimal<'a>(&mut self, values: impl Iterator<Item = &'a [u8]>) -> Result<(), Fault> {
         let evidence = values.filter_map(|cell| Some((number::evidence(cell)?, cell)));
         self.learnt.decimal =
             match evidence.min_by_key(|(evidence, _)| matches!(evidence, Evidence::Suggests(_))) {
                 Some((Evidence::Suggests(Decimal::Comma), cell)) if self.separator != Some(b';') => {
                     return Err(Fault::Ask(Question::Decimal, ambiguous_comma(cell)));
                 }
-                Some((Evidence::Shows(mark) | Evidence::Suggests(mark), _)) => Some(mark),
+                Some((Evidence::Suggests(mark), _)) => {
+                    // Between commas, nobody groups thousands with a point.
+                    self.learnt.is_decimal_assumed = self.separator != Some(b',');
+                    Some(mark)
+                }
+                Some((Evidence::Shows(mark), _)) => Some(mark),
                 None => None,
             };
         Ok(())
@@ -234,6 +278,39 @@ impl Recorder {
         }
     }
 
+    /// A cell that states its unit belongs to the series of that unit.
+    #[inline(never)]
+    fn gives_with_unit(
+        &mut self,
+        column: &mut ValueColumn,
+        naming: Naming<'_>,
+        cell: &[u8],
+        (time, value, flags): (Millis, f64, Flags),
+        line: u64,
+        sink: &mut Sink<'_>,
+    ) -> bool {
+        let Some((_, unit)) = number::with_unit(cell) else { return false };
+        let naming = Naming { unit: Some(unit.as_bytes()), ..naming };
+        self.give(column, naming, (time, value, flags), line, sink);
+        true
+    }
+
+    #[inline(always)]
+    fn give(
+        &mut self,
+        column: &mut ValueColumn,
+        naming: Naming<'_>,
+        (time, value, flags): (Millis, f64, Flags),
+        line: u64,
+        sink: &mut Sink<'_>,
+    ) {
+        let known = column.series.get(naming.key(&mut self.key));
+        match known.map_or_else(|| self.new_series(column, naming, sink.catalog), Ok) {
+            Ok(series) => sink.rows.push(series, time, value, flags),
+            Err(error) => (sink.on_bad_line)(BadLine { line, cause: error.to_string() }),
+        }
+    }
+
     #[cold]
     fn new_series(
         &mut self,
@@ -247,11 +324,18 @@ impl Recorder {
             Some(channel) => format!("{channel}_{}", column.channel),
             None => column.channel.clone(),
         };
-        let unit = stated(naming.unit).unwrap_or_else(|| column.unit.clone());
+        let in_channel =
+            || names::bracketed_unit(&channel).filter(|_| column.unit.is_empty() && naming.unit.is_none());
+        let unit = stated(naming.unit)
+            .or_else(|| in_channel().map(String::from))
+            .unwrap_or_else(|| column.unit.clone());
         let meter = naming.meter.map_or_else(|| self.meter.clone(), text::name);
         // A million meters share one channel name and one unit.
         let previous = column.series.ids.last().map(|(_, &id)| &catalog[id]);
-        let series = match previous.filter(|like| *like.channel == channel && *like.unit == unit) {
+        let is_alike = |like: &&Series| {
+            *like.channel == channel && *like.unit == unit && self.learnt.lessons.kind(like).is_none()
+        };
+        let mut series = match previous.filter(is_alike) {
             Some(like) => Series { meter: meter.into(), thinned: false, ..like.clone() },
             None => {
                 let kind = self.hints.series_kind.unwrap_or_else(|| names::kind(&channel, &unit));
@@ -259,6 +343,12 @@ impl Recorder {
                 Series { labels, ..Series::new(&meter, &channel, &unit, kind) }
             }
         };
+        if self.hints.series_kind.is_none() {
+            series.kind = self.learnt.lessons.kind(&series).unwrap_or(series.kind);
+        }
+        if series.kind == SeriesKind::Counter && self.counters.len() < MAX_NUMERIC_COLUMNS {
+            self.counters.insert(channel);
+        }
         let id = catalog.intern(series)?;
         column.series.ids.insert(naming.key(&mut self.key).into(), id);
         Ok(id)
@@ -291,13 +381,21 @@ impl<'a> Naming<'a> {
     }
 }
 
+#[inline(always)]
+pub fn within_range(time: Millis, cell: &[u8]) -> Result<(), Fault> {
+    if !TIME_RANGE.contains(&time) {
+        return Err(Fault::Bad(format!("{} is outside the years 1900 to 2999", quoted(cell))));
+    }
+    Ok(())
+}
+
 fn ambiguous_comma(cell: &[u8]) -> String {
     format!("the comma in {} may mark decimals or thousands; set decimal to comma or point", quoted(cell))
 }
 
 /// A line may lack, or add, only cells that do not matter: otherwise its cells may have shifted.
 #[inline(never)]
-fn check_shape(layout: &Layout, cells: Cells<'_>) -> Result<(), Fault> {
+pub fn check_shape(layout: &Layout, cells: Cells<'_>) -> Result<(), Fault> {
     let numeric = || layout.values.iter().filter(|column| column.is_numeric);
     let units = numeric().map(|column| column.unit_column);
     let naming = || [layout.meter, layout.channel].into_iter().chain(units.clone()).flatten();

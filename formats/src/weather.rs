@@ -8,7 +8,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 use wattmesh_protocol::{Catalog, DAY, Millis, Rows, Series, SeriesId};
 
-use crate::{Hints, Reader, names};
+use crate::{Hints, Order, Reader, names};
 
 const CHUNK: usize = 4096;
 const TEMPERATURE: &[&str] = &["temp", "t2m", "tavg", "tmean", "tair", "drybulb"];
@@ -110,7 +110,7 @@ pub struct Temperatures {
 
 /// `hints.value_column` picks the column, and `unit` overrides the header.
 pub fn load(path: &Path, hints: &Hints, unit: Option<TemperatureUnit>) -> Result<Temperatures, Error> {
-    let mut reader = Reader::open(path, hints)?;
+    let mut reader = Reader::open(path, &Hints { order: Some(Order::File), ..hints.clone() })?;
     let (mut catalog, mut rows, mut bad_lines) = (Catalog::default(), Rows::default(), 0);
     let rank = |series: &Series| if hints.value_column.is_some() { Some(0) } else { rank(series) };
     let (mut ranks, mut candidates) = (Vec::new(), BTreeMap::<(u8, SeriesId), Vec<_>>::new());

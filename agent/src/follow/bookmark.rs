@@ -8,6 +8,7 @@ use wattmesh_formats::State;
 use wattmesh_protocol::Millis;
 
 use super::identity::{Fingerprint, Identity};
+use super::whole::Whole;
 
 /// Rises in the order that files are found.
 pub(super) type FileId = u64;
@@ -23,6 +24,8 @@ pub(super) struct Bookmark {
     pub modified: Millis,
     pub fingerprint: Fingerprint,
     pub state: State,
+    /// If it is read as a whole, `state` stays where that began.
+    pub whole: Option<Whole>,
     /// Another file has its content and more, so its half-written last line is that one's to give.
     pub is_superseded: bool,
     pub gone_since: Option<Millis>,

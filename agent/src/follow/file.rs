@@ -11,12 +11,13 @@ use wattmesh_protocol::{Catalog, DAY, HOUR, MINUTE, Millis, Rows};
 use super::bookmark::{Bookmark, FileId};
 use super::identity::{Fingerprint, Found, Stamp};
 use super::source::Source;
+use super::whole::Progress;
 use super::{Event, Report, Reporter};
 
 /// A last line with no end counts once the file has been still for this long.
 const QUIET: Millis = MINUTE;
 /// A buffered writer stops in mid-line at a multiple of this size, and may take hours to go on.
-const WRITE_BLOCK: u64 = 4096;
+pub const WRITE_BLOCK: u64 = 4096;
 const QUIET_AT_BLOCK: Millis = DAY;
 /// A file that has been still for this long keeps neither a descriptor nor a decoder.
 pub const IDLE: Millis = HOUR;
@@ -51,7 +52,13 @@ pub struct Followed {
     /// The stamp at which it was last read to its end, and whether as a finished file.
     drained: Option<(Stamp, bool)>,
     decoder: Option<Box<Decoder>>,
-    is_described: bool,
+    /// Of a file that is read as a whole.
+    pub progress: Option<Box<Progress>>,
+    /// Since when it has been waited for to come to rest.
+    pub restless_since: Option<Millis>,
+    /// The stamp at which it was last surveyed.
+    pub surveyed: Option<Stamp>,
+    pub is_described: bool,
     problem: Option<String>,
 }
 
@@ -59,7 +66,7 @@ impl Followed {
     pub fn new(id: FileId, mark: Bookmark) -> Self {
         Followed {
             id,
-            has_begun: mark.state.offset() > 0,
+            has_begun: mark.state.offset() > 0 || mark.whole.is_some(),
             mark,
             has_moved: false,
             source: None,
@@ -71,6 +78,9 @@ impl Followed {
             is_deferred: false,
             drained: None,
             decoder: None,
+            progress: None,
+            restless_since: None,
+            surveyed: None,
             is_described: false,
             problem: None,
         }
@@ -84,6 +94,7 @@ impl Followed {
             modified: stamp.modified,
             fingerprint: Fingerprint::default(),
             state: State::default(),
+            whole: None,
             is_superseded: false,
             gone_since: None,
         };
@@ -91,7 +102,16 @@ impl Followed {
     }
 
     pub fn offset(&self) -> u64 {
-        self.decoder.as_ref().map_or(self.mark.state.offset(), |decoder| decoder.offset())
+        let marked = self.mark.whole.map_or(self.mark.state.offset(), |whole| whole.len);
+        self.decoder.as_ref().map_or(marked, |decoder| decoder.offset())
+    }
+
+    pub fn is_past_header(&self) -> bool {
+        self.mark.whole.is_some()
+            || self
+                .decoder
+                .as_ref()
+                .map_or(self.mark.state.is_past_header(), |decoder| decoder.is_past_header())
     }
 
     pub fn state(&self) -> State {
@@ -111,7 +131,7 @@ impl Followed {
 
     pub fn forget_source(&mut self) {
         self.park();
-        (self.source, self.drained) = (None, None);
+        (self.source, self.drained, self.surveyed) = (None, None, None);
     }
 
     /// Whether `file` has the content that was read from this one.
@@ -130,7 +150,9 @@ impl Followed {
 
     pub fn is_pending(&self, now: Millis) -> bool {
         let has_news = |stamp: Stamp| {
-            stamp.len > self.offset() && self.drained != Some((stamp, self.is_finished(stamp, now)))
+            let is_unread = self.mark.whole.is_some_and(|whole| !whole.is_done && !self.mark.is_superseded);
+            (is_unread || stamp.len > self.offset())
+                && self.drained != Some((stamp, self.is_finished(stamp, now)))
         };
         self.source.is_some() && !self.is_deferred && self.stamp.is_some_and(has_news)
     }
@@ -152,6 +174,16 @@ impl Followed {
         let file = self.open()?;
         if may_hold && now.saturating_sub(stamp.modified) < IDLE {
             self.handle = Some(file.clone());
+        }
+        if !self.is_past_header()
+            && self.surveyed != Some(stamp)
+            && !self.prepare(source, &file, stamp, now)?
+        {
+            self.is_deferred = true;
+            return Ok(());
+        }
+        if self.mark.whole.is_some() {
+            return self.read_whole(source, file, stamp, now, output);
         }
         let is_finished = self.is_finished(stamp, now);
         let Bookmark { origin, path, state, fingerprint, modified, .. } = &mut self.mark;
@@ -193,9 +225,19 @@ impl Followed {
         if self.handle.is_none() && problem.is_none() {
             self.park();
         }
-        self.drained = Some((stamp, is_finished));
-        self.set_problem(problem, report);
+        self.set_drained(stamp, now, problem, report);
         Ok(())
+    }
+
+    pub fn set_drained(
+        &mut self,
+        stamp: Stamp,
+        now: Millis,
+        problem: Option<String>,
+        report: &mut Reporter<'_>,
+    ) {
+        self.drained = Some((stamp, self.is_finished(stamp, now)));
+        self.set_problem(problem, report);
     }
 
     pub fn fail(&mut self, error: &io::Error, report: &mut Reporter<'_>) {

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
+use wattmesh_formats::Input;
 use wattmesh_protocol::{Millis, SECOND};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -95,6 +96,25 @@ impl Fingerprint {
             self.head = xxh3_64(&bytes[..span]);
         }
         self.tail = xxh3_64(&bytes[bytes.len() - span..]);
+    }
+
+    /// Of the first `len` bytes.
+    pub fn of(file: &File, len: u64) -> io::Result<Self> {
+        let span = Self::span(len);
+        let hashes = hash(file, 0, span)?.zip(hash(file, len - span as u64, span)?);
+        hashes.map(|(head, tail)| Fingerprint { head, tail }).ok_or(io::ErrorKind::UnexpectedEof.into())
+    }
+
+    /// Like [`fits`](Self::fits), for what a gzip file holds.
+    pub fn fits_unpacked(&self, input: &mut Input, offset: u64) -> bool {
+        let span = Self::span(offset);
+        [(0, self.head), (offset - span as u64, self.tail)].into_iter().all(|(start, hash)| {
+            let (bytes, mut filled) = (&mut [0; Self::SPAN][..span], 0);
+            while let Ok(count @ 1..) = input.read_at(&mut bytes[filled..], start + filled as u64) {
+                filled += count;
+            }
+            xxh3_64(&bytes[..filled]) == hash
+        })
     }
 
     pub fn starts(&self, file: &File, offset: u64) -> io::Result<bool> {

@@ -2,7 +2,8 @@
 //!
 //! A bookmark belongs to a file's content and not to its name. `scan` keeps each bookmark with its file
 //! through renames, truncation and deletion; `succession` decides where a new file starts; `order` says
-//! whose turn it is; and `file` reads. Nothing here reads a clock or waits.
+//! whose turn it is; and `file` reads, or `whole` if it is gzip or out of order.
+//! Nothing here reads a clock or waits.
 
 mod bookmark;
 mod file;
@@ -13,6 +14,7 @@ mod source;
 mod succession;
 #[cfg(test)]
 mod tests;
+mod whole;
 
 use std::collections::BTreeSet;
 use std::fmt;

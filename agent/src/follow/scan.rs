@@ -70,7 +70,15 @@ impl Follower {
         for index in truncated {
             self.move_to_copy(index, &mut unclaimed, &mut neighbours, now, report);
         }
-        self.forget_old(now);
+        // A file that is gone may come back as gzip, which must then go on where it was.
+        let unread = self
+            .files
+            .iter()
+            .filter(|file| !file.has_begun && file.stamp.is_some())
+            .map(|file| &file.mark.path);
+        let mut unread = unread.chain(unclaimed.values().map(|(_, found)| &found.path));
+        let awaits_gzip = unread.any(|path| path.extension().is_some_and(|extension| extension == "gz"));
+        self.forget_old(now, awaits_gzip);
 
         let mut new: Vec<_> = unclaimed.into_values().collect();
         new.sort_by_cached_key(|(_, found)| (found.stamp.modified, Reverse(found.path.clone())));
@@ -119,12 +127,14 @@ impl Follower {
         (file.handle, file.has_moved) = (None, true);
     }
 
-    fn forget_old(&mut self, now: Millis) {
+    fn forget_old(&mut self, now: Millis, awaits_gzip: bool) {
         let is_listed = |path: &Path| self.sources.iter().any(|source| source.matches(path));
         let is_done_with = |file: &mut Followed| {
             let is_idle = file.release(now);
             match file.mark.gone_since {
-                Some(since) => file.is_succeeded || file.offset() == 0 || now - since >= GONE_FOR_GOOD,
+                Some(since) => {
+                    file.is_succeeded && !awaits_gzip || file.offset() == 0 || now - since >= GONE_FOR_GOOD
+                }
                 // One that no source asks for is remembered, in case its source comes back.
                 None => {
                     is_idle
@@ -173,7 +183,7 @@ impl Followed {
         let is_doubtful = || {
             self.handle.is_none()
                 && !found.stamp.identity.is_unique()
-                && !self.state().is_past_header()
+                && !self.is_past_header()
                 && !is_rotated_name(&found.path, &self.mark.origin)
         };
         if !fits || is_renamed && is_doubtful() {
@@ -207,7 +217,7 @@ impl Followed {
 
     fn lose(&mut self, now: Millis) {
         self.park();
-        (self.stamp, self.handle, self.is_adrift) = (None, None, false);
+        (self.stamp, self.handle, self.progress, self.is_adrift) = (None, None, None, false);
         (self.mark.gone_since, self.has_moved) = (Some(now), true);
     }
 }

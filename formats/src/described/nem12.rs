@@ -35,7 +35,7 @@ struct Stream {
 }
 
 fn whole(cell: &[u8]) -> Option<usize> {
-    str::from_utf8(cell).ok()?.parse().ok()
+    number::whole(cell).map(|number| number as usize)
 }
 
 /// A spreadsheet may have saved the file with another separator.

@@ -139,7 +139,7 @@ impl Out<'_, '_> {
         match self.recorder.local(wall, false) {
             Local::Once(time) => time,
             Local::Twice { earlier, later } => {
-                self.recorder.learnt.repeated_hour.choose(xxh3_64(clock.as_bytes()), earlier, later)
+                self.recorder.choose(xxh3_64(clock.as_bytes()), earlier, later)
             }
         }
     }

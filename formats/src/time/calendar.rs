@@ -4,22 +4,8 @@ use jiff::civil;
 use wattmesh_protocol::{HOUR, MINUTE, Millis, SECOND};
 
 use super::Time;
-
-const MONTHS: [&str; 12] = [
-    "january",
-    "february",
-    "march",
-    "april",
-    "may",
-    "june",
-    "july",
-    "august",
-    "september",
-    "october",
-    "november",
-    "december",
-];
-const WEEKDAYS: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
+use crate::vocabulary::{MONTHS, WEEKDAYS, ZONES};
+use crate::{names, text};
 
 /// Days since 1970.
 #[derive(Clone, Copy)]
@@ -40,7 +26,7 @@ fn days(year: i64, month: i64, day: i64) -> Option<i64> {
 /// What is left of a cell.
 pub struct Scanner<'a>(pub &'a [u8]);
 
-impl Scanner<'_> {
+impl<'a> Scanner<'a> {
     #[inline(always)]
     fn eat(&mut self, any_of: &[u8]) -> bool {
         let found = self.0.first().is_some_and(|first| any_of.iter().any(|byte| byte == first));
@@ -91,37 +77,75 @@ impl Scanner<'_> {
         Some(first * 100 + self.two_digits()?)
     }
 
-    /// The place from 1 of a name that is written out or shortened.
-    fn name(&mut self, names: &[&str]) -> Option<i64> {
-        let length = self.0.iter().take_while(|byte| byte.is_ascii_alphabetic()).count();
-        let starts =
-            |name: &&str| name.get(..length).is_some_and(|start| length >= 3 && self.eat_word(start));
-        names.iter().position(starts).map(|index| index as i64 + 1)
+    /// The word that comes next, as the vocabulary spells it, and what follows it.
+    fn word(&self) -> (String, &'a [u8]) {
+        let length = self.0.iter().take_while(|byte| byte.is_ascii_alphabetic() || !byte.is_ascii()).count();
+        (names::plain(&text::decode(&self.0[..length])), &self.0[length..])
+    }
+
+    /// From 1.
+    fn month(&mut self) -> Option<i64> {
+        if self.digits_ahead() > 0 {
+            return None;
+        }
+        let (word, rest) = self.word();
+        let fits = |(names, _): &(&&[&str], i64)| {
+            word.len() >= 3 && names.iter().any(|name| name.starts_with(&word))
+        };
+        // `mar` is March, though a Finnish November starts with it too.
+        let (_, month) = MONTHS.iter().zip(1..).find(fits).filter(|_| word != "jui")?;
+        self.0 = rest;
+        Some(month)
+    }
+
+    fn skip_any_word(&mut self, words: &[&str]) {
+        if !self.0.first().is_none_or(u8::is_ascii_digit) {
+            words.iter().any(|word| self.eat_word(word));
+        }
     }
 
     /// What stands between two parts of a date.
     fn gap(&mut self) -> Option<()> {
         let found = self.eat(b"-/., ");
-        self.skip(b" ");
+        self.skip(b" ,");
+        self.skip_any_word(&["de ", "of "]);
         found.then_some(())
     }
 
     pub fn date(&mut self) -> Option<Date> {
-        if self.name(&WEEKDAYS).is_some() {
-            self.gap()?;
+        if self.digits_ahead() == 0 {
+            let (word, rest) = self.word();
+            let mut after = Scanner(rest);
+            // A day of the week may start as a month does.
+            if word.len() >= 2
+                && WEEKDAYS.iter().any(|name| name.starts_with(&word))
+                && let Some(date) = after.gap().and_then(|()| after.bare_date())
+            {
+                self.0 = after.0;
+                return Some(date);
+            }
         }
+        self.bare_date()
+    }
+
+    fn day_of_month(&mut self) -> Option<i64> {
+        let day = self.one_or_two_digits()?;
+        self.skip_any_word(&["st", "nd", "rd", "th", "er"]);
+        Some(day)
+    }
+
+    fn bare_date(&mut self) -> Option<Date> {
         let (year, month, day) = match self.digits_ahead() {
             0 => {
-                let month = self.name(&MONTHS)?;
-                let day = self.gap().and_then(|()| self.one_or_two_digits())?;
+                let month = self.month()?;
+                let day = self.gap().and_then(|()| self.day_of_month())?;
                 (self.gap().and_then(|()| self.year())?, month, day)
             }
             1 | 2 => {
-                let first = self.one_or_two_digits()?;
-                self.gap()?;
-                let named = self.name(&MONTHS);
-                let second = named.or_else(|| self.one_or_two_digits())?;
-                let year = self.gap().and_then(|()| self.year())?;
+                let first = self.day_of_month()?;
+                let (gap, named) = (self.gap(), self.month());
+                let second = named.or_else(|| gap.and_then(|()| self.one_or_two_digits()))?;
+                let year = self.gap().or(named.map(drop)).and_then(|()| self.year())?;
                 if named.is_none() {
                     let (dmy, mdy) = (days(year, second, first), days(year, first, second));
                     return dmy.or(mdy).map(|_| Date::Numbered { dmy, mdy });
@@ -131,7 +155,7 @@ impl Scanner<'_> {
             4 => {
                 let year = self.year()?;
                 self.gap()?;
-                let month = self.name(&MONTHS).or_else(|| self.one_or_two_digits())?;
+                let month = self.month().or_else(|| self.one_or_two_digits())?;
                 (year, month, self.gap().and_then(|()| self.one_or_two_digits())?)
             }
             8 | 12 | 14 if matches!(self.0, [b'1', b'9', ..] | [b'2', b'0', ..]) => {
@@ -159,7 +183,16 @@ impl Scanner<'_> {
             return Some(Time::Wall(midnight));
         }
         self.skip(b" Tt,_");
-        self.clock(midnight)
+        Scanner(self.0).clock(midnight).or_else(|| self.worded_clock(midnight))
+    }
+
+    /// A time of day with words around it, or an `h` within: `kl. 8:30`, `8h30`.
+    #[cold]
+    pub fn worded_clock(mut self, midnight: Millis) -> Option<Time> {
+        self.skip_any_word(&["- ", ":", "at ", "um ", "om ", "à ", "a las ", "ore ", "kl. ", "kl ", "klo "]);
+        let text = text::decode(self.0).to_lowercase();
+        let bare = [" uhr", " uur", "h"].iter().find_map(|word| text.strip_suffix(word)).unwrap_or(&text);
+        Scanner(bare.trim_end().replacen('h', ":", 1).as_bytes()).clock(midnight)
     }
 
     /// A time of day with its offset, if any, and nothing after it.
@@ -192,11 +225,13 @@ impl Scanner<'_> {
         let mut offset = None;
         if !matches!(self.0, [b'+' | b'-', ..]) {
             while self.eat(b" ") || self.eat_word("\u{202f}") {}
-            if let Some(half) = ["am", "pm", "a.m.", "p.m."].iter().position(|word| self.eat_word(word)) {
+            if let Some(half) =
+                ["am", "pm", "a.m.", "p.m.", "a. m.", "p. m."].iter().position(|word| self.eat_word(word))
+            {
                 hour = (hour <= 12).then_some(hour % 12 + half as i64 % 2 * 12)?;
                 self.skip(b" ");
             }
-            offset = ["z", "utc", "gmt"].iter().any(|word| self.eat_word(word)).then_some(0);
+            offset = ZONES.iter().find(|(name, _)| self.eat_word(name)).map(|(_, minutes)| minutes * MINUTE);
         }
         let sign = if self.0.starts_with(b"-") { -1 } else { 1 };
         if self.eat(b"+-") {

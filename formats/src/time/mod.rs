@@ -1,15 +1,16 @@
 //! Times as people and programs write them.
 
 mod calendar;
+pub mod range;
 mod zone;
 
 use wattmesh_protocol::{DAY, Millis, SECOND};
 pub use zone::{Local, Offsets, RepeatedHour};
 
 use self::calendar::{Date, Scanner};
-use crate::DateOrder;
 use crate::error::{Fault, Question};
 use crate::text::quoted;
+use crate::{DateOrder, Decimal, number};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Time {
@@ -52,9 +53,10 @@ impl TimeParser {
             Some(rest) => rest,
             None => self.learn_date(cell, order)?,
         };
-        let clock = clock.filter(|_| rest.is_empty());
+        // A spreadsheet gives a date the time 00:00.
+        let clock = clock.filter(|_| rest.is_empty() || Scanner(rest).after_date(0) == Some(Time::Wall(0)));
         let time = match clock {
-            Some(clock) => Scanner(clock.trim_ascii()).clock(self.midnight),
+            Some(clock) => any_clock(clock, self.midnight),
             None => Scanner(rest).after_date(self.midnight),
         };
         time.ok_or_else(|| not_a_time(clock.unwrap_or(cell)))
@@ -70,7 +72,10 @@ impl TimeParser {
             (Date::Numbered { dmy: Some(dmy), mdy: Some(mdy) }, None) if dmy == mdy => dmy,
             (Date::Numbered { dmy: Some(_), mdy: Some(_) }, None) => {
                 let cause = "may have the day or the month first; set date_order to dmy or mdy";
-                return Err(Fault::Ask(Question::DateOrder, format!("{} {cause}", quoted(cell))));
+                return Err(Fault::Ask(
+                    Question::DateOrder { suggested: order_suggested(cell) },
+                    format!("{} {cause}", quoted(cell)),
+                ));
             }
             (Date::Numbered { dmy, mdy }, None) => {
                 *order = order_shown(cell);
@@ -94,7 +99,7 @@ impl TimeParser {
 }
 
 #[cold]
-fn not_a_time(cell: &[u8]) -> Fault {
+pub fn not_a_time(cell: &[u8]) -> Fault {
     Fault::Bad(if cell.is_empty() {
         "the time is missing".into()
     } else {
@@ -102,33 +107,68 @@ fn not_a_time(cell: &[u8]) -> Fault {
     })
 }
 
-/// The date in a cell that is a calendar time, and whether a time of day follows it.
-fn calendar(cell: &[u8]) -> Option<(Date, bool)> {
+/// The date in a cell that is a calendar time, and the time of day that follows it.
+fn calendar(cell: &[u8]) -> Option<(Date, Option<Millis>)> {
     let mut scanner = Scanner(cell.trim_ascii());
     let date = scanner.date()?;
     let has_clock = !scanner.0.is_empty();
-    scanner.after_date(0).map(|_| (date, has_clock))
+    let (Time::Wall(time) | Time::Instant(time)) = scanner.after_date(0)?;
+    Some((date, has_clock.then_some(time)))
 }
 
 /// The order of day and month, if the cell can be read in only one.
 pub fn order_shown(cell: &[u8]) -> Option<DateOrder> {
-    match calendar(cell)?.0 {
+    match Scanner(cell.trim_ascii()).date().filter(|_| is_time(cell))? {
         Date::Numbered { dmy: Some(_), mdy: None } => Some(DateOrder::Dmy),
         Date::Numbered { dmy: None, mdy: Some(_) } => Some(DateOrder::Mdy),
         _ => None,
     }
 }
 
+/// Nobody writes the month first between full stops.
+fn order_suggested(cell: &[u8]) -> Option<DateOrder> {
+    (cell.iter().find(|byte| b"./-".contains(byte)) == Some(&b'.')).then_some(DateOrder::Dmy)
+}
+
 pub fn is_time(cell: &[u8]) -> bool {
-    unix(cell).is_some() || calendar(cell).is_some()
+    unix(cell).is_some()
+        || calendar(cell).is_some()
+        || cell.len() > 12 && range::sure_start(cell).and_then(calendar).is_some()
 }
 
 pub fn is_date_alone(cell: &[u8]) -> bool {
-    calendar(cell).is_some_and(|(_, has_clock)| !has_clock)
+    calendar(cell).is_some_and(|(_, clock)| clock.is_none())
 }
 
+/// A date, alone or at the midnight that starts it.
+pub fn is_day(cell: &[u8]) -> bool {
+    calendar(cell).is_some_and(|(_, clock)| clock.unwrap_or(0) == 0) && range::sure_start(cell).is_none()
+}
+
+#[inline(always)]
+fn any_clock(cell: &[u8], midnight: Millis) -> Option<Time> {
+    Scanner(cell.trim_ascii()).clock(midnight).or_else(|| Scanner(cell.trim_ascii()).worded_clock(midnight))
+}
+
+/// A time of day that states no offset, from a bare hour on.
+pub fn clock(cell: &[u8]) -> Option<Millis> {
+    match any_clock(cell, 0)? {
+        Time::Wall(time) => Some(time),
+        Time::Instant(_) => None,
+    }
+}
+
+/// A time of day, or an interval of two, that cannot be anything else.
 pub fn is_clock(cell: &[u8]) -> bool {
-    cell.contains(&b':') && Scanner(cell.trim_ascii()).clock(0).is_some()
+    let start = range::sure_start(cell).unwrap_or(cell);
+    start.contains(&b':') && any_clock(start, 0).is_some()
+}
+
+/// Days since 1970 for a spreadsheet's day number of the years 1982 to 2063.
+pub fn day_number(cell: &[u8]) -> Option<f64> {
+    let number =
+        [Decimal::Point, Decimal::Comma].into_iter().filter_map(|mark| number::plain(cell, mark)).next()?;
+    (30_000.0..60_000.0).contains(&number).then_some(number - 25_569.0)
 }
 
 /// Unix time, whose unit shows in its number of digits. Fewer than nine are more likely a row number
@@ -196,6 +236,8 @@ mod tests {
             "2016-01-25T20:30:00.250+01:00[Europe/Berlin]",
             "Mon, 25 Jan 2016 19:30:00.250 GMT",
             "20160125T193000.250Z",
+            "25.01.2016 20:30:00.250 MEZ",
+            "1/25/2016 2:30:00.250 PM EST",
         ] {
             assert_eq!(parse(text), Some(Time::Instant(utc("2016-01-25T19:30:00.250Z"))), "{text}");
         }
@@ -213,6 +255,13 @@ mod tests {
             "25 January 2016",
             "25-JAN-16 12:00:00am",
             "Jan 25, 2016 12 AM",
+            "Mo., 25. Januar 2016 um 00:00 Uhr",
+            "lundi 25 janv. 2016 à 0h00",
+            "25 de enero de 2016",
+            "25 gen 2016 - 00.00",
+            "January 25th, 2016 at 12:00 AM",
+            "25JAN2016:00:00:00",
+            "2016-01-25 kl. 00:00",
             "20160125",
             "201601250000",
             "20160125000000",
@@ -225,7 +274,7 @@ mod tests {
     #[test]
     fn what_is_no_time_is_refused() {
         for text in
-            ["", "42394.5", "2015-02-29", "13/13/2016", "2016-01-25 24:01", "2016-01-25 1:00 EST", "1.2.3"]
+            ["", "42394.5", "2015-02-29", "13/13/2016", "2016-01-25 24:01", "2016-01-25 1:00 IST", "1.2.3"]
         {
             assert_eq!(parse(text), None, "{text}");
         }

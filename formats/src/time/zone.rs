@@ -64,18 +64,19 @@ enum Pass {
 }
 
 impl RepeatedHour {
-    /// A time is the earlier instant when it is new, and the later one when it repeats the last.
-    /// Once a series' clock has gone back, all its times are the later ones.
+    /// A time is the first of its two instants when it is new, and the second when it repeats the last.
+    /// Once a series' clock has turned back, all its times are the second ones.
+    /// `first` is the earlier instant, or the later one where the newest line comes first.
     #[cold]
-    pub fn choose(&mut self, series: u64, earlier: Millis, later: Millis) -> Millis {
-        if (earlier - self.around).abs() > DAY {
-            *self = RepeatedHour { around: earlier, series: BTreeMap::new() };
+    pub fn choose(&mut self, series: u64, first: Millis, second: Millis) -> Millis {
+        if (first - self.around).abs() > DAY {
+            *self = RepeatedHour { around: first, series: BTreeMap::new() };
         }
         let (pass, time) = match self.series.get(&series) {
-            Some(&Pass::First { reached }) if earlier == reached => (Pass::First { reached }, later),
-            Some(&Pass::First { reached }) if earlier < reached => (Pass::Second, later),
-            Some(Pass::Second) => (Pass::Second, later),
-            _ => (Pass::First { reached: earlier }, earlier),
+            Some(&Pass::First { reached }) if first == reached => (Pass::First { reached }, second),
+            Some(&Pass::First { reached }) if (first < reached) == (first < second) => (Pass::Second, second),
+            Some(Pass::Second) => (Pass::Second, second),
+            _ => (Pass::First { reached: first }, first),
         };
         self.series.insert(series, pass);
         time

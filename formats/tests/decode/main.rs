@@ -1,5 +1,6 @@
 //! The crate as its users drive it.
 
+mod exports;
 #[path = "../../../fuzz/checks/decode.rs"]
 mod fuzzed;
 #[path = "../../../fuzz/checks/telegrams.rs"]

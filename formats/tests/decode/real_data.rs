@@ -41,19 +41,3 @@ fn month_first_dates_are_found_by_looking_ahead() {
     assert_eq!(rows.len(), 17_520);
     assert!(rows.times.windows(2).all(|pair| pair[1] - pair[0] == 30 * MINUTE));
 }
-
-#[test]
-fn exports_give_their_counts_and_sums() {
-    for (name, channel, count, sum) in [
-        ("fluvius_nl.csv", "Afname Dag", 547, 18.142),
-        ("homewizard_cumulative.csv", "import_t1", 2880, 25_275_866.349),
-        ("shelly_em3.csv", "active_energy_a", 57_158, 1_923_176.27),
-        ("uci_household.txt", "global_active_power", 12_255, 22_331.868),
-    ] {
-        let Some((catalog, rows)) = read(&format!("exports/{name}"), "") else { return };
-        let of_channel = rows.iter().filter(|(id, ..)| &*catalog[*id].channel == channel);
-        let values: Vec<f64> = of_channel.map(|(_, _, value, _)| value).collect();
-        assert_eq!(values.len(), count, "{name}");
-        assert!((values.iter().sum::<f64>() - sum).abs() < 0.001, "{name}");
-    }
-}

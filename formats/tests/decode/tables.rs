@@ -74,7 +74,7 @@ fn hints_name_what_the_file_does_not() {
     assert_eq!(
         pipe.decoder().description(),
         "a table with commas; meter house; values: import (Wh); times from \"b\", \
-         taken as UTC (set timezone if they are local)"
+         taken as UTC (set timezone if they are local); running totals: import"
     );
     let error = read(PLAIN, "value_column = 'kwh'").unwrap_err();
     assert_eq!(error.to_string(), "value_column \"kwh\" is none of: meter, time, kw");
@@ -130,10 +130,11 @@ fn an_empty_table_is_no_error_but_another_kind_of_file_is() {
     }
     for (text, cause) in [
         (&b"Dear customer,\nyour bill is 12.50\n"[..], "time_column"),
-        (b"time,kw\n45301.01,1\n", "time_column"),
-        (b"day,00:00,00:30\n2024-01-15,1,2\n", "times of day"),
+        (b"time,kw\n453.01,1\n", "time_column"),
+        (b"day,00:00,00:07\n2024-01-15,1,2\n", "times of day"),
         (b"[\n{\n\"time\": 1451606400\n", "JSON lines"),
         (b"\x1f\x8b\x08", "compressed"),
+        (b"PK\x03\x04", "workbook"),
     ] {
         let error = read(text, "").unwrap_err().to_string();
         assert!(error.contains(cause), "{error}");

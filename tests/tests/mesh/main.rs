@@ -8,6 +8,7 @@ mod crashes;
 mod damage;
 mod detection;
 mod devices;
+mod exports;
 mod feeds;
 mod frames;
 mod home_assistant;

@@ -3,6 +3,7 @@
 mod random;
 mod rotation;
 mod sources;
+mod whole;
 
 use std::fs::{self, OpenOptions};
 use std::io::Write;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use wattmesh_formats::output::{CsvWriter, cell};
 use wattmesh_formats::{Format, Hints, Name, Pipe};
-use wattmesh_protocol::{Catalog, Reading, Rows, Series};
+use wattmesh_protocol::{Catalog, Millis, Reading, Rows, Series};
 
 use super::Settings;
 
@@ -14,6 +14,9 @@ const UNNAMED: &str = "\u{fffd}";
 /// Where several are as frequent in a row, the last is taken: a comma may be a decimal mark.
 const SEPARATORS: [u8; 4] = *b",|;\t";
 const MAX_READINGS: usize = 1 << 18;
+
+/// A message's key, and when it was sent.
+type Sender<'a> = (&'a [u8], Option<Millis>);
 
 pub struct Decoder {
     hints: Hints,
@@ -55,7 +58,8 @@ impl Decoder {
     }
 
     /// A tombstone has no `value`, and is passed over.
-    pub fn decode(&mut self, key: Option<&[u8]>, value: Option<&[u8]>) -> Decoded {
+    pub fn decode(&mut self, key: Option<&[u8]>, value: Option<&[u8]>, sent: Option<Millis>) -> Decoded {
+        let sender = (key.unwrap_or_default(), sent);
         let Some(value) = value else { return Decoded::default() };
         let value = value.strip_prefix("\u{feff}".as_bytes()).unwrap_or(value).trim_ascii();
         let is_json = matches!(value.first(), Some(b'{' | b'['));
@@ -63,14 +67,14 @@ impl Decoder {
             (Some(Format::Json), false) => Decoded::fault("it is not a JSON object"),
             (Some(Format::Csv), true) => Decoded::fault("it is not CSV"),
             (_, true) if first_line(value).starts_with(b"{") && first_line(value).ends_with(b"}") => {
-                self.read(Shape::Json, value)
+                self.read(Shape::Json, value, sender)
             }
-            (_, true) => self.read(Shape::Json, &as_json_lines(value)),
+            (_, true) => self.read(Shape::Json, &as_json_lines(value), sender),
             // Its header must not become that of later messages.
             (_, false) if value.split(|&byte| byte == b'\n').any(is_words) => {
-                self.stream(self.shape(value)).read(value)
+                self.stream(self.shape(value)).read(value, sender)
             }
-            (_, false) => self.read(self.shape(value), value),
+            (_, false) => self.read(self.shape(value), value, sender),
         };
         decoded.name_meters(key.filter(|key| !key.is_empty()), &self.topic);
         decoded
@@ -103,15 +107,15 @@ impl Decoder {
     }
 
     /// A stream that a message does not fit is given up, and the message judged by itself.
-    fn read(&mut self, shape: Shape, text: &[u8]) -> Decoded {
-        if let Some(decoded) = self.streams.get_mut(&shape).map(|stream| stream.read(text)) {
+    fn read(&mut self, shape: Shape, text: &[u8], sender: Sender<'_>) -> Decoded {
+        if let Some(decoded) = self.streams.get_mut(&shape).map(|stream| stream.read(text, sender)) {
             if decoded.fault.is_none() {
                 return decoded;
             }
             self.streams.remove(&shape);
         }
         let mut stream = self.stream(shape);
-        let decoded = stream.read(text);
+        let decoded = stream.read(text, sender);
         if decoded.fault.is_none() {
             self.streams.insert(shape, stream);
         }
@@ -120,8 +124,9 @@ impl Decoder {
 }
 
 impl Stream {
-    fn read(&mut self, text: &[u8]) -> Decoded {
+    fn read(&mut self, text: &[u8], (key, sent): Sender<'_>) -> Decoded {
         let (mut rows, mut decoded) = (Rows::default(), Decoded::default());
+        self.pipe.set_sender(key, sent);
         self.pipe.push(text);
         self.pipe.push(b"\n");
         let read = self.pipe.read(&mut self.catalog, &mut rows, MAX_READINGS, |bad| decoded.note(bad.cause));
@@ -239,7 +244,7 @@ mod tests {
 
     /// `@` stands for [`TIME`], going in and coming out.
     fn decode(decoder: &mut Decoder, key: &str, value: &str) -> (String, Option<String>) {
-        let decoded = decoder.decode(Some(key.as_bytes()), Some(value.replace('@', TIME).as_bytes()));
+        let decoded = decoder.decode(Some(key.as_bytes()), Some(value.replace('@', TIME).as_bytes()), None);
         let rows = decoded.readings.iter().map(|(Series { meter, channel, unit, .. }, reading)| {
             let Reading { time, value, flags, weight } = *reading;
             format!("{meter} {channel} {} {value}{unit} {flags}x{weight}", timestamp(time))
@@ -283,7 +288,7 @@ mod tests {
                 } else {
                     broken[at] = random.u8(..)
                 }
-                decoder.decode(None, Some(&broken));
+                decoder.decode(None, Some(&broken), None);
             }
         }
     }
@@ -295,6 +300,17 @@ mod tests {
         for row in ["2024-01-01 01:00,1.5", "2024-01-01 01:00;1,5", "time,load\n@,1.5"] {
             assert_eq!(decode(&mut decoder, "k", row), ("m load @ 1.5W x1".into(), None));
         }
+    }
+
+    #[test]
+    fn the_repeated_hour_goes_by_when_a_message_was_sent_or_else_by_its_key() {
+        let (mut decoder, summer) = (decoder("timezone = 'Europe/Berlin'"), 1_729_989_000_000);
+        let mut hour_of = |key: &[u8], sent| {
+            let decoded = decoder.decode(Some(key), Some(b"2024-10-27 02:30,1"), sent);
+            (decoded.readings[0].1.time - summer) / 3_600_000
+        };
+        assert_eq!([b"a", b"b", b"a", b"b"].map(|key| hour_of(key, None)), [0, 0, 1, 1]);
+        assert_eq!([summer + 3_605_000, summer + 5000].map(|sent| hour_of(b"c", Some(sent))), [1, 0]);
     }
 
     #[test]

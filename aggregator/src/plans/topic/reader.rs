@@ -73,7 +73,7 @@ impl Lane {
                 Some(Ok(message)) => {
                     self.drained_to = 0;
                     let (offset, received) = (message.offset(), message.timestamp().to_millis());
-                    let decoded = decoder.decode(message.key(), message.payload());
+                    let decoded = decoder.decode(message.key(), message.payload(), received);
                     self.ahead.push_back(Message { offset, received, decoded });
                 }
                 Some(Err(KafkaError::PartitionEOF(_))) => self.drained_to = end,
