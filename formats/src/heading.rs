@@ -232,7 +232,20 @@ impl Heading {
                 Fault::Fatal(self.why_no_table())
             });
         }
-        self.lines.push((number, line.to_vec()));
+        // A spreadsheet writes a name of two lines within quotes.
+        let is_open = |line: &[u8]| line.iter().filter(|&&byte| byte == b'"').count() % 2 == 1;
+        match self.lines.last_mut() {
+            Some((_, above))
+                if is_open(above)
+                    && line.contains(&b'"')
+                    && !line.starts_with(b"\"")
+                    && is_title.is_none() =>
+            {
+                above.push(b' ');
+                above.extend_from_slice(line);
+            }
+            _ => self.lines.push((number, line.to_vec())),
+        }
         Ok(None)
     }
 
@@ -354,6 +367,10 @@ impl Heading {
             .is_some_and(|(_, line)| matches!(line.trim_ascii(), [b'[' | b'{'] | [b'[', b'{', ..]))
         {
             return "it is one JSON document; JSON lines have one whole object on each line".into();
+        }
+        let starts_with_clock = |cells: Cells<'_>| cells.len() > 1 && time::is_clock(cells.get(0));
+        if self.lines.last().is_some_and(|(_, line)| with_any_separator(line, starts_with_clock)) {
+            return "its lines have a time of day but no date; each needs both".into();
         }
         let example = self.lines.get(1).or(self.lines.first());
         let example = example.map(|(number, line)| format!(" (line {number} is {})", text::quoted(line)));

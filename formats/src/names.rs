@@ -123,15 +123,25 @@ pub fn channel_and_unit(name: &str) -> (String, String) {
         let is_verbatim = unit_of(inside).is_none() && (is_rate || rest.ends_with(']') && !is_unit(inside));
         is_verbatim.then_some((before, inside))
     });
-    // A header that was split at its capitals has `k Wh`.
-    let mended =
-        bracketed.map_or(name, |(before, _)| before).replace(['_', '(', '['], " ").replace(" k W", " kW");
-    let mut words: Vec<&str> = words(&mended).collect();
+    let mut words: Vec<&str> = words(bracketed.map_or(name, |(before, _)| before)).collect();
+    join_unit(&mut words);
     let stated = if bracketed.is_none() { take_unit(&mut words) } else { None };
     let (unit, quantity) = stated.unwrap_or((bracketed.map_or("", |(_, inside)| inside), "value"));
     words.pop_if(|word| word.eq_ignore_ascii_case("value"));
     let channel = if words.is_empty() { quantity.into() } else { words.join("_").to_lowercase() };
     (channel, unit.into())
+}
+
+/// Makes one word of `k Wh` and of `kilowatt hours`.
+fn join_unit(words: &mut Vec<&str>) {
+    let symbol = |pair: &[&str]| {
+        let is_split = is_among(pair[0], &["k", "kilowatt", "watt"]);
+        is_split.then(|| unit_of(&pair.concat())).flatten().map(|(symbol, _)| symbol)
+    };
+    if let Some((at, symbol)) = words.windows(2).enumerate().find_map(|(at, pair)| Some((at, symbol(pair)?)))
+    {
+        words.splice(at..at + 2, [symbol]);
+    }
 }
 
 fn take_unit(words: &mut Vec<&str>) -> Option<(&'static str, &'static str)> {
@@ -166,7 +176,7 @@ pub fn kind(channel: &str, unit: &str) -> SeriesKind {
 /// Whether values that only rise would make it a running total. A level with no unit may rise for a while.
 pub fn may_count(series: &Series) -> bool {
     const NAMES: &[&str] =
-        &["state", "reading", "*energ", "import", "export", "gas", "water", "stand", "lectura", "lettura"];
+        &["state", "reading", "*energ", "import", "export", "gas", "water", "*stand", "lectura", "lettura"];
     series.kind == SeriesKind::Amount || series.unit.is_empty() && mentions(&series.channel, NAMES)
 }
 
@@ -202,7 +212,8 @@ mod tests {
             ("air_temperature [degC]", "air_temperature", "°C", Gauge),
             ("glbl_irad_amt [W/m2]", "glbl_irad_amt", "W/m2", Gauge),
             ("Active energy Wh (A)", "active_energy_a", "Wh", Amount),
-            ("Import (k Wh)", "import", "kWh", Amount),
+            ("Usage (in kilowatt-hours)", "usage", "kWh", Amount),
+            ("Import (K Wh)", "import", "kWh", Amount),
             ("standby (mW)", "standby", "mW", Gauge),
             ("total_kwh", "total", "kWh", Counter),
             ("total_kw", "total", "kW", Gauge),

@@ -149,8 +149,10 @@ impl Recorder {
         if self.learnt.decimal.is_none() && self.separator.is_some() {
             self.learn_decimal(layout.values.iter().map(|column| cells.get(column.index)))?;
         }
-        let decimal = self.separator.and(self.learnt.decimal).unwrap_or(Decimal::Point);
-        let flags = layout.flags.map_or(Flags::empty(), |index| parse_flags(cells.get(index)));
+        let decimal = self.decimal();
+        // `map_or` is not inlined here.
+        let flags =
+            if let Some(index) = layout.flags { parse_flags(cells.get(index)) } else { Flags::empty() };
         let meter = layout.meter.map(|index| cells.get(index));
         let channel = layout.channel.map(|index| cells.get(index));
         for column in &mut layout.values {
@@ -165,26 +167,25 @@ impl Recorder {
                 }
             };
             let cell = cells.get(column.index);
-            let value = match number::plain(cell, decimal) {
-                Some(value) if column.is_numeric => value,
-                _ => match self.unusual_value(column, cell, decimal) {
-                    Ok(Some(value))
-                        if self.gives_with_unit(column, naming, cell, (time, value, flags), line, sink) =>
-                    {
-                        continue;
+            match number::plain(cell, decimal) {
+                Some(value) if column.is_numeric => {
+                    self.give(column, naming, (time, value, flags), line, sink)
+                }
+                _ => {
+                    let given = self.give_unusual(
+                        column,
+                        [layout.meter, layout.channel],
+                        cells,
+                        (time, flags),
+                        line,
+                        sink,
+                    );
+                    if let Err(cause) = given {
+                        let cause = format!("{}: {cause}", layout.names[column.index]);
+                        (sink.on_bad_line)(BadLine { line, cause });
                     }
-                    Ok(Some(value)) => value,
-                    Ok(None) => continue,
-                    Err(cause) => {
-                        (sink.on_bad_line)(BadLine {
-                            line,
-                            cause: format!("{}: {cause}", layout.names[column.index]),
-                        });
-                        continue;
-                    }
-                },
-            };
-            self.give(column, naming, (time, value, flags), line, sink);
+                }
+            }
         }
         Ok(())
     }
@@ -242,7 +243,6 @@ impl Recorder {
     }
 
     /// A value that is missing, text, oddly written, or the first of its column.
-    #[inline(never)]
     fn unusual_value(
         &mut self,
         column: &mut ValueColumn,
@@ -280,19 +280,28 @@ impl Recorder {
 
     /// A cell that states its unit belongs to the series of that unit.
     #[inline(never)]
-    fn gives_with_unit(
+    fn give_unusual(
         &mut self,
         column: &mut ValueColumn,
-        naming: Naming<'_>,
-        cell: &[u8],
-        (time, value, flags): (Millis, f64, Flags),
+        [meter, channel]: [Option<usize>; 2],
+        cells: Cells<'_>,
+        (time, flags): (Millis, Flags),
         line: u64,
         sink: &mut Sink<'_>,
-    ) -> bool {
-        let Some((_, unit)) = number::with_unit(cell) else { return false };
-        let naming = Naming { unit: Some(unit.as_bytes()), ..naming };
-        self.give(column, naming, (time, value, flags), line, sink);
-        true
+    ) -> Result<(), String> {
+        let cell = cells.get(column.index);
+        let Some(value) = self.unusual_value(column, cell, self.decimal())? else { return Ok(()) };
+        let [meter, channel, unit] =
+            [meter, channel, column.unit_column].map(|at| at.map(|at| cells.get(at)));
+        let stated = number::with_unit(cell);
+        let unit = stated.as_ref().map(|(_, unit)| unit.as_bytes()).or(unit);
+        self.give(column, Naming { meter, channel, unit }, (time, value, flags), line, sink);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn decimal(&self) -> Decimal {
+        self.separator.and(self.learnt.decimal).unwrap_or(Decimal::Point)
     }
 
     #[inline(always)]

@@ -200,5 +200,6 @@ fn by_clock(
             times[at] = times[at - 1] + step;
         }
     }
-    Ok(Some((times.into_iter().map(|time| time - shift).collect(), step, labelled)))
+    let is_one_day = times.iter().all(|time| (time - first).abs() <= DAY + HOUR);
+    Ok(is_one_day.then(|| (times.into_iter().map(|time| time - shift).collect(), step, labelled)))
 }

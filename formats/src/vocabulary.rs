@@ -24,7 +24,8 @@ pub const PLACE: &[&str] = &[
 ];
 pub const CHANNEL: &[&str] = &[
     "channel", "register", "metric", "field", "measurement", "parameter", "sensor", "readtype", "obis",
-    "obiscode", "obiskennzahl", "kanal", "kanaal", "canal", "canale", "registre", "registro", "telwerk", "zahlwerk",
+    "obiscode", "obiskennzahl", "registercode", "kanal", "kanaal", "canal", "canale", "registre", "registro",
+    "telwerk", "zahlwerk",
 ];
 pub const UNIT: &[&str] = &[
     "unit", "units", "uom", "unitofmeasurement", "unitofmeasure", "usageunit", "eenheid", "einheit", "masseinheit",
@@ -66,7 +67,8 @@ pub const PERIOD_WORDS: &[&str] = &[
 pub const ID_WORDS: &[&str] = &["id", "identifier", "identifiant", "tunnus"];
 /// Such a column holds numbers that measure nothing, unless it states a unit.
 pub const CODE_WORDS: &[&str] = &[
-    "account", "serial", "code", "zip", "postcode", "*nummer", "nr", "numero", "codice", "codigo", "matricola",
+    "account", "serial", "code", "zip", "postcode", "number", "*nummer", "nr", "numero", "codice", "codigo",
+    "matricola",
 ];
 /// Of several columns of numbers, the one that a unit or channel column is about.
 pub const USE_WORDS: &[&str] = &[
@@ -90,8 +92,8 @@ pub const UNITS: &[(&str, &[&str], &str)] = &[
     ("kW", &["kilowatt", "kilowatts"], "power"),
     ("MW", &[], "power"),
     ("mW", &[], "power"),
-    ("Wh", &[], "energy"),
-    ("kWh", &[], "energy"),
+    ("Wh", &["watthours"], "energy"),
+    ("kWh", &["kilowatthours", "kilowatthour"], "energy"),
     ("MWh", &[], "energy"),
     ("mWh", &[], "energy"),
     ("MJ", &[], "energy"),

@@ -189,7 +189,10 @@ impl<'a> Scanner<'a> {
     /// A time of day with words around it, or an `h` within: `kl. 8:30`, `8h30`.
     #[cold]
     pub fn worded_clock(mut self, midnight: Millis) -> Option<Time> {
-        self.skip_any_word(&["- ", ":", "at ", "um ", "om ", "à ", "a las ", "ore ", "kl. ", "kl ", "klo "]);
+        self.skip_any_word(&[
+            "\u{a0}", "\u{202f}", "- ", ":", "at ", "um ", "om ", "à ", "a las ", "ore ", "kl. ", "kl ",
+            "klo ",
+        ]);
         let text = text::decode(self.0).to_lowercase();
         let bare = [" uhr", " uur", "h"].iter().find_map(|word| text.strip_suffix(word)).unwrap_or(&text);
         Scanner(bare.trim_end().replacen('h', ":", 1).as_bytes()).clock(midnight)

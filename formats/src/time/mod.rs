@@ -258,6 +258,7 @@ mod tests {
             "Mo., 25. Januar 2016 um 00:00 Uhr",
             "lundi 25 janv. 2016 à 0h00",
             "25 de enero de 2016",
+            "2016-01-25\u{a0}00:00",
             "25 gen 2016 - 00.00",
             "January 25th, 2016 at 12:00 AM",
             "25JAN2016:00:00:00",

@@ -112,6 +112,12 @@ fn portals_in_many_languages_give_the_same_reading() {
         ("sep=;\nTime;Load\n45306,333333;1,5 kW", "m,load,kW"),
         ("date        time   kw\n2024-01-15  08:00  1.5", "m,power,kW"),
     ] {
+        // Damage of any kind is survived.
+        for at in (0..text.len()).step_by(11) {
+            let mut damaged = format!("{text}\n{text}").into_bytes();
+            damaged[at] = b"\n;,-:0 \"\xff"[at % 9];
+            crate::fuzzed::check(None, &damaged);
+        }
         let (names, unit) = expected.rsplit_once(',').unwrap();
         let found = open(text, "").map(|file| [printed(&file.catalog, &file.rows), file.bad_lines].concat());
         if found.as_ref().ok() != Some(&vec![format!("{names},2024-01-15T07:00:00Z,1.5,{unit}")]) {

@@ -3,6 +3,8 @@
 mod exports;
 #[path = "../../../fuzz/checks/decode.rs"]
 mod fuzzed;
+#[path = "../../../fuzz/checks/file.rs"]
+mod fuzzed_file;
 #[path = "../../../fuzz/checks/telegrams.rs"]
 mod fuzzed_telegrams;
 mod json_lines;

@@ -120,6 +120,11 @@ proptest! {
     }
 
     #[test]
+    fn a_survey_holds_for_any_file(text in text(), times in 1..30_usize) {
+        crate::fuzzed_file::check(text.repeat(times * times / 60 + 1).as_bytes());
+    }
+
+    #[test]
     fn what_is_written_reads_back(
         readings in vec(([name(), name(), name()], TIME_RANGE, any::<f64>(), 0..16_u8), 0..8),
     ) {

@@ -29,6 +29,7 @@ fn every_way_of_saving_a_table_reads_the_same() {
         with_header("Site report\nExported,2024-02-01,\n\n# by hand\nmeter,time,kw"),
         with_header("meter,time,power\n,,kW"),
         with_header("meter,Zeitpunkt,kw"),
+        with_header("meter,\"Local\ntime\",\"Power\n(kW)\""),
     ] {
         assert_eq!(clean(&text, ""), READINGS, "{text:?}");
     }
@@ -134,6 +135,7 @@ fn an_empty_table_is_no_error_but_another_kind_of_file_is() {
         (b"day,00:00,00:07\n2024-01-15,1,2\n", "times of day"),
         (b"[\n{\n\"time\": 1451606400\n", "JSON lines"),
         (b"\x1f\x8b\x08", "compressed"),
+        (b"time;15.01.2024\n00:15;1\n", "no date"),
         (b"PK\x03\x04", "workbook"),
     ] {
         let error = read(text, "").unwrap_err().to_string();
