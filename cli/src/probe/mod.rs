@@ -15,6 +15,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use clap::{Args, ValueEnum};
 use wattmesh_agent::live::telegrams::Port;
+use wattmesh_node::mqtt::BrokerUrl;
 use wattmesh_protocol::{Catalog, Period, Rows};
 
 #[derive(Args)]
@@ -32,6 +33,9 @@ pub struct Probe {
     /// A file with the key of an encrypted P1 meter
     #[arg(long, value_name = "FILE")]
     key_file: Option<PathBuf>,
+    /// Print a whole agent.toml, which reports to this broker and to Home Assistant
+    #[arg(long, value_name = "URL")]
+    mqtt: Option<BrokerUrl>,
 }
 
 #[derive(Clone)]
@@ -81,7 +85,11 @@ impl Probe {
         let Found { what, values, toml } = actix::System::new().block_on(self.look())?;
         eprintln!("Found {what}.\n");
         values.iter().for_each(|line| eprintln!("  {line}"));
-        eprintln!("\nAdd this to agent.toml:\n");
+        let (advice, toml) = match &self.mqtt {
+            Some(broker) => ("Save this as", agent_alone(toml.trim_end(), broker)),
+            None => ("Add this to", toml),
+        };
+        eprintln!("\n{advice} agent.toml:\n");
         println!("{}", toml.trim_end());
         Ok(())
     }
@@ -125,6 +133,17 @@ impl Probe {
     fn wait(&self) -> Duration {
         self.wait.into()
     }
+}
+
+/// All the settings of a household's agent, as the systemd unit runs it.
+fn agent_alone(sources: &str, broker: &BrokerUrl) -> String {
+    let url = Some(broker.to_string());
+    let keys = [("url", &url), ("username", &broker.username), ("password", &broker.password)];
+    let line = |(key, value): (_, &Option<String>)| Some(format!("{key} = {}\n", quoted(value.as_ref()?)));
+    let mqtt: String = keys.into_iter().filter_map(line).collect();
+    format!(
+        "name = \"home\"\nstate_dir = \"/var/lib/wattmesh/agent\"\n\n{sources}\n\n[mqtt]\n{mqtt}\n[home_assistant]"
+    )
 }
 
 /// A line for the last reading of each series.

@@ -17,6 +17,7 @@ mod influx;
 mod kafka_rig;
 mod liveness;
 mod locality;
+mod manual;
 mod modbus;
 mod mqtt;
 mod orders;

@@ -246,6 +246,25 @@ fn the_probe_tells_p1_from_sml_and_prints_settings_that_work() {
 }
 
 #[test]
+fn the_probe_sets_up_a_household_from_cable_to_home_assistant() {
+    let Some(broker) = Broker::running() else { return };
+    let mut mesh = Mesh::init();
+    let (_, toml) = probe(&mesh, FAST, &p1_telegram(ago(0), 1.25, ""), &["--mqtt", &broker.url()]);
+    fs::write(&mesh.agent.config, toml.unwrap()).unwrap();
+    mesh.agent.configure("state_dir = 'state'");
+    let (subscriber, cable) = (broker.subscribe(), Cable::plug(&mesh.path("port")));
+    mesh.agent.start();
+    until_equal("the port to be opened", FAST, || cable.baud());
+    cable.send(FAST, &p1_telegram(ago(0), 1.25, ""));
+    until("the power", || {
+        subscriber
+            .heard_on("wattmesh/meters/home/home/state")
+            .iter()
+            .any(|state| state.json()["power"] == 1250.0)
+    });
+}
+
+#[test]
 fn a_key_is_asked_for_and_used_and_never_shown() {
     const KEY: &str = "000102030405060708090A0B0C0D0E0F";
     // `OLD`, by Python's `cryptography`.
