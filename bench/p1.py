@@ -47,10 +47,10 @@ class Relay(threading.Thread):
 
 
 class Totals(NamedTuple):
-    telegrams: int
+    telegrams: float
     payload: float
-    traffic: int
-    written: int
+    traffic: float
+    written: float
     spooled: float
 
 

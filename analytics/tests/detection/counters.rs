@@ -179,3 +179,13 @@ fn a_frozen_clock_loses_no_reading_and_raises_one_alert() {
     assert_eq!((outcome.flags.len(), outcome.count(Flags::REPEATED)), (20 * 1440, 299));
     outcome.only(AlertKind::Silent);
 }
+
+#[test]
+fn a_tariffs_register_may_stand_still_where_a_total_may_not() {
+    let register = |channel| {
+        let office = Meter::office("office", 21, 15 * MINUTE).change(during(17, 8, 10), |_| 0.0);
+        detect(&[office.counter(100.0).with(channel, "kWh", SeriesKind::Counter)])
+    };
+    register("energy").only(AlertKind::Dropout);
+    register("energy_t1").assert_quiet();
+}

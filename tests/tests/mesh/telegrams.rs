@@ -9,8 +9,8 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 use wattmesh_tests::{
-    Broker, Cable, Mesh, Process, Subscriber, p1_telegram, program, settings, shared_data, succeeds, until,
-    until_equal,
+    Broker, Cable, Mesh, Process, Signal, Subscriber, p1_telegram, program, settings, shared_data, succeeds,
+    until, until_equal,
 };
 
 const FAST: u32 = 115_200;
@@ -196,6 +196,27 @@ fn a_frozen_clock_over_tcp_loses_nothing_and_gas_comes_once() {
     rows.sort();
     let values: Vec<_> = rows.iter().map(|row| (row[1], row[3])).collect();
     assert_eq!(values, [("gas", "1.5"), ("power", "1"), ("power", "2"), ("power", "3")]);
+}
+
+#[test]
+fn a_live_source_pushes_old_readings_out_of_a_full_spool_and_is_not_reloaded() {
+    let (mut mesh, reader) = (Mesh::init(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let source = format!("source = [{{ kind = 'p1', address = '{}' }}]", reader.local_addr().unwrap());
+    mesh.agent.configure(&format!("{source}\nspool.max_size = '64 KB'\nbatch.interval = '1ms'"));
+    mesh.agent.start();
+    let (mut line, mut sent) = (reader.accept().unwrap().0, 0);
+    let meters =
+        (1..=100).map(|bus| format!("0-{bus}:24.2.1(000101010000W)(NUMBER*m3)\r\n")).collect::<String>();
+    until("dropped readings", || {
+        sent += 1;
+        line.write_all(&p1_telegram(ago(0), 1.0, &meters.replace("NUMBER", &sent.to_string()))).unwrap();
+        mesh.agent.dropped("readings", "spool_full") > 0
+    });
+    until_equal("all to be read", 101 * sent, || mesh.agent.metric("readings_read_total"));
+
+    mesh.agent.configure(&source.replace("p1", "sml"));
+    mesh.agent.process().signal(Signal::HUP);
+    mesh.agent.process().wait_for_log("a change to a live source needs a restart");
 }
 
 #[test]
