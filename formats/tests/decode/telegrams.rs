@@ -104,6 +104,12 @@ fn a_stray_mark_never_ends_a_telegram_early() {
 }
 
 #[test]
+fn an_end_inside_what_may_be_a_start_waits_for_the_rest() {
+    let input = b"/ABC5\r\n\xdb\x08\n!0000..\x20\x30";
+    assert_eq!(telegrams(&PLAIN, input, 1), [Err(Flaw::Cut)]);
+}
+
+#[test]
 fn parity_is_checked_where_it_shows() {
     let mut wire: Vec<u8> = OLD.iter().map(|byte| byte | (byte.count_ones() as u8) << 7).collect();
     assert_eq!(firsts(&PLAIN, &wire), [Ok(0.68)]);

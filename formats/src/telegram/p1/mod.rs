@@ -72,9 +72,9 @@ fn plain_frame(bytes: &[u8], finished: bool, zone: Option<&TimeZone>) -> Option<
     let header = (0..bytes.len()).find(|&at| is(at, b'\r') || is(at, b'\n'))?;
     // Noise can put a `!` anywhere, so only one that starts a line counts.
     let is_end = |at: usize| is(at, b'!') && is(at - 1, b'\n');
-    let end = (header..bytes.len()).find(|&at| is_end(at) || starts(&bytes[at..]) == Some(true))?;
+    let end = (header..bytes.len()).find(|&at| is_end(at) || starts(&bytes[at..]).unwrap_or(!finished))?;
     if !is_end(end) {
-        return Some(Err(Flaw::Cut));
+        return starts(&bytes[end..]).map(|_| Err(Flaw::Cut));
     }
     let (body, rest) = bytes.split_at(end + 1);
     let mut digits = ascii(&rest[..rest.len().min(4)]);
