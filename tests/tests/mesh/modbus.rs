@@ -184,9 +184,14 @@ fn a_late_reply_is_never_taken_for_another_slaves() {
         slaves.delay(1, if wire == Wire::Rtu { 0.75 } else { 0.5 });
         slaves.delay(2, 0.25);
         let mesh = flats(&slaves, "interval = '2s'\ntimeout = '400ms'\n", "1-4");
-        wait_for_cycles(&mesh, 3);
+        wait_for_cycles(&mesh, 4);
+        until("an empty spool", || mesh.agent.metric("spool_readings") == 0);
+        for meter in ["flat-2", "flat-3", "flat-4"] {
+            // One may be on its way, and a busy machine may cost one.
+            let readings = mesh.query(&["--meter", meter, "--channel", "power"]).len();
+            assert!(readings >= 2, "{meter} has {readings} over {wire:?}");
+        }
         let own = [1, 2, 3, 4].map(|id| format!("flat-{id} power {id} W"));
-        until("the others' values", || own[1..].iter().all(|power| values(&mesh).contains(power)));
         let powers: Vec<_> = values(&mesh).into_iter().filter(|line| line.contains(" power ")).collect();
         assert!(powers.iter().all(|power| own.contains(power)), "{powers:?}");
         assert!(mesh.agent.dropped("modbus_polls", "no_answer") > 0);
