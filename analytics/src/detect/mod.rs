@@ -77,6 +77,18 @@ impl Scene<'_> {
         words.any(|word| word != "feeder" && NAMES.iter().any(|name| word.starts_with(name)))
     }
 
+    /// Whether it is what was used under one tariff, and so has no readings while another applies.
+    pub fn takes_turns(&self) -> bool {
+        const TARIFFS: [&str; 26] = [
+            "t1", "t2", "t3", "f1", "f2", "f3", "ht", "nt", "hp", "hc", "day", "night", "peak", "offpeak",
+            "shoulder", "dag", "nacht", "piek", "dal", "normaal", "jour", "nuit", "pleines", "creuses",
+            "punta", "valle",
+        ];
+        let channel = self.series.channel.to_lowercase();
+        self.series.kind == SeriesKind::Amount
+            && channel.split(|c: char| !c.is_alphanumeric()).any(|word| TARIFFS.contains(&word))
+    }
+
     /// Whether the series measures use, where zero means none, rather than a level such as temperature.
     pub fn is_load(&self) -> bool {
         const LEVELS: &[&str] = &[

@@ -13,7 +13,10 @@ use crate::wording::{length, name};
 
 /// A reboot or a busy bus takes this long.
 const SHORTEST: Millis = 10 * MINUTE;
+/// A solar inverter is off while it is dark.
 const LONGEST_NIGHT: Millis = 20 * HOUR;
+/// A tariff may not apply for a week of holidays.
+const LONGEST_TURN: Millis = 8 * DAY;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -28,8 +31,8 @@ pub struct Gaps {
     /// The last gap that was no silence.
     step: Millis,
     is_punctual: bool,
-    /// A solar inverter is off while it is dark.
-    sleeps: bool,
+    /// The least patience that it is owed.
+    rest: Millis,
     /// A time after a long gap, which counts once the next reading shows that it was no stray.
     leap: Option<Millis>,
     routine: Routine,
@@ -40,9 +43,8 @@ impl Silence {
     /// How long the series may be silent, once that is known.
     pub fn patience(&self, gaps: &Gaps) -> Option<Millis> {
         let longest = gaps.routine.usual().high.max(0.0) as Millis;
-        let learned = (gaps.step > 0 && (gaps.is_punctual || gaps.routine.is_seasoned())).then(|| {
-            (3 * gaps.step).max(2 * longest).max(if gaps.sleeps { LONGEST_NIGHT } else { SHORTEST })
-        });
+        let learned = (gaps.step > 0 && (gaps.is_punctual || gaps.routine.is_seasoned()))
+            .then(|| (3 * gaps.step).max(2 * longest).max(gaps.rest));
         self.after.map(|after| after.0).or(learned)
     }
 
@@ -149,7 +151,13 @@ impl Detector for Silence {
 
     fn inspect(&self, gaps: &mut Gaps, samples: &[Sample], scene: &mut Scene<'_>) {
         if gaps.newest.is_none() {
-            gaps.sleeps = scene.is_export();
+            gaps.rest = if scene.takes_turns() {
+                LONGEST_TURN
+            } else if scene.is_export() {
+                LONGEST_NIGHT
+            } else {
+                SHORTEST
+            };
         }
         for sample in samples {
             if sample.marks.contains(Marks::BACK) {

@@ -252,6 +252,19 @@ fn a_device_that_sleeps_every_night_is_soon_not_silent() {
 }
 
 #[test]
+fn a_tariffs_register_is_not_silent_while_another_applies_but_is_once_it_has_stopped() {
+    let register = |name, pause: Range<Millis>| {
+        let mut meter =
+            Meter::office("office", 40, HOUR).with(name, "kWh", SeriesKind::Amount).without(pause);
+        meter.readings.retain(|(time, _)| time / DAY % 7 < 5 && time % DAY >= 5 * HOUR);
+        let alerts = detect(&[meter]).alerts();
+        alerts.iter().filter(|alert| alert.kind == AlertKind::Silent).count()
+    };
+    assert!(register("energy", 0..0) > 0);
+    assert_eq!([0..0, 20 * DAY..32 * DAY].map(|pause| register("Afname Dag", pause)), [0, 1]);
+}
+
+#[test]
 fn finer_readings_are_no_fault() {
     let mut meter = Meter::new("flat", 40, MINUTE, |time, noise| {
         0.05 + 0.02 * noise + 4.0 * f64::from(time / MINUTE % 15 < 4)
