@@ -15,7 +15,8 @@ use crate::json::{self, Keys};
 use crate::layout::Layout;
 use crate::lines::{Cursor, Line, Lines, MAX_LINE};
 use crate::record::{Learnt, Recorder, Sink};
-use crate::text::{Encoding, listed};
+use crate::text::{Encoding, listed, quoted};
+use crate::timing::Timing;
 use crate::{DateOrder, Decimal, Format, Hints, number, time};
 
 /// Given this many bytes, a decoder always makes progress, in any encoding.
@@ -346,9 +347,12 @@ impl Decoder {
                 // Another line may well have the key that this one lacks.
                 let layout = Layout::new(Some(self.keys.names()), cells, &self.recorder.hints);
                 let layout = layout.map_err(|fault| Fault::Bad(fault.into_cause()))?;
+                // No spreadsheet writes JSON, and one such line must not decide how all later times are read.
+                if matches!(layout.timing.as_deref(), Some(Timing::DayNumbers)) {
+                    return Err(Fault::Bad(format!("{} is not a time", quoted(cells.get(layout.time)))));
+                }
                 self.layouts.truncate(MAX_SHAPES - 1);
-                self.layouts
-                    .insert(0, (self.keys.paths.clone(), layout.taught(&self.recorder.learnt.lessons)));
+                self.layouts.insert(0, (self.keys.paths.clone(), layout.taught(&self.recorder.learnt)));
             }
         }
         self.recorder.record(&mut self.layouts[0].1, cells, number, sink)
@@ -381,7 +385,7 @@ impl Decoder {
             }
             Content::Table(table) => {
                 let layout = table.layout(hints).map_err(|fault| Fault::Fatal(fault.into_cause()))?;
-                self.layouts.push((Vec::new(), layout.taught(&self.recorder.learnt.lessons)));
+                self.layouts.push((Vec::new(), layout.taught(&self.recorder.learnt)));
             }
             Content::Json | Content::Described(_) => {}
         }

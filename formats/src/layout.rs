@@ -6,9 +6,8 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::cells::Cells;
 use crate::error::Fault;
-use crate::record::KnownSeries;
+use crate::record::{KnownSeries, Learnt};
 use crate::slots::Slots;
-use crate::survey::Lessons;
 use crate::text::listed;
 use crate::time::range;
 use crate::timing::{Numbering, Timing};
@@ -288,13 +287,14 @@ impl Layout {
         }
     }
 
-    /// With what a survey found.
-    pub fn taught(mut self, lessons: &Lessons) -> Layout {
+    /// With what a survey found, and what the lines before a restart showed.
+    pub fn taught(mut self, Learnt { lessons, numeric_columns, .. }: &Learnt) -> Layout {
         let is_register =
             |column: &ValueColumn| Some(column.index) == lessons.channel_column && !column.is_numeric;
         if let Some(at) = self.values.iter().position(is_register).filter(|_| self.channel.is_none()) {
             self.channel = Some(self.values.remove(at).index);
         }
+        self.values.iter_mut().for_each(|column| column.is_numeric |= numeric_columns.contains(&column.id));
         let ends_day = lessons.midnight_ends_day && self.timing.is_none();
         self.timed(ends_day.then_some(Timing::MidnightEndsDay))
     }

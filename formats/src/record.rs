@@ -50,7 +50,7 @@ pub struct Learnt {
     pub numbering: Option<Numbering>,
     pub short_day: ShortDay,
     pub lessons: Lessons,
-    numeric_columns: BTreeSet<u32>,
+    pub numeric_columns: BTreeSet<u32>,
     pub repeated_hour: RepeatedHour,
 }
 

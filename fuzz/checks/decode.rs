@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use wattmesh_formats::{BadLine, Decoder, Format, Hints, Sink, State, Step, Untimed, WINDOW};
-use wattmesh_protocol::{Catalog, Rows, TIME_RANGE};
+use wattmesh_protocol::{Catalog, Rows, Series, TIME_RANGE};
 
 /// Nothing panics, every reading is fit to store, and neither chunks nor restarts change the readings.
 pub fn check(format: Option<Format>, input: &[u8]) {
@@ -35,7 +35,11 @@ fn read(hints: &Arc<Hints>, input: &[u8], growth: usize) -> Option<(Vec<String>,
         }
         decoder.description();
         if end == input.len() {
-            return Some((catalog.iter().map(|(_, series)| format!("{series:?}")).collect(), rows));
+            // Not the labels: a series takes the first that it is given after each start.
+            let name = |(_, Series { meter, channel, unit, kind, .. }): (_, &Series)| {
+                format!("{:?}", (meter, channel, unit, kind))
+            };
+            return Some((catalog.iter().map(name).collect(), rows));
         }
         let saved = postcard::to_stdvec(&decoder.state()).expect("a state that can be saved");
         state = postcard::from_bytes(&saved).expect("a state that can be restored");
