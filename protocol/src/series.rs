@@ -80,12 +80,14 @@ impl Series {
         check_name("meter name", &self.meter)?;
         check_name("channel name", &self.channel)?;
         check_text("unit", &self.unit)?;
-        if self.labels.len() > Self::MAX_LABELS {
+        Series::check_labels(&self.labels)
+    }
+
+    pub fn check_labels(labels: &[(String, String)]) -> Result<(), SeriesError> {
+        if labels.len() > Self::MAX_LABELS {
             return Err(SeriesError::TooManyLabels);
         }
-        self.labels
-            .iter()
-            .try_for_each(|(key, value)| check_name("label", key).and(check_text("label", value)))
+        labels.iter().try_for_each(|(key, value)| check_name("label", key).and(check_text("label", value)))
     }
 }
 

@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
-use wattmesh_protocol::{DAY, HOUR, MINUTE, Millis, SECOND, SeriesKind, TIME_RANGE};
+use wattmesh_protocol::{DAY, HOUR, MINUTE, Millis, SECOND, Series, SeriesKind, TIME_RANGE};
 
 use super::{Field, Point, Value};
 use crate::described::{Out, SelfDescribing};
@@ -117,6 +117,8 @@ impl Rules {
         };
         let values = numbers.into_iter().map(value).collect();
         tags.push(("measurement".into(), measurement));
+        // Here, so that a line fares the same whether or not it is its series' first.
+        Series::check_labels(&tags).map_err(|error| error.to_string())?;
         Ok(Some(Point { meter, time: time.map(Time::Instant), labels: tags, values }))
     }
 
