@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use xxhash_rust::xxh3::xxh3_64;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::cells::Cells;
 use crate::error::Fault;
@@ -363,10 +363,11 @@ fn value_columns(
         }
         let unit =
             number::with_unit(sample.get(index)).filter(|_| unit.is_empty()).map_or(unit, |(_, unit)| unit);
+        let namesakes = names[..index].iter().filter(|name| **name == names[index]).count();
         let beside = units.iter().find(|&&unit| parent(unit) == parent(index));
         values.push(ValueColumn {
             index,
-            id: xxh3_64(names[index].as_bytes()) as u32,
+            id: xxh3_64_with_seed(names[index].as_bytes(), namesakes as u64) as u32,
             unit_column: beside.or_else(|| units.iter().find(|&&unit| parent(unit).is_empty())).copied(),
             is_main: false,
             is_numeric: !unit.is_empty() || channel == "value" || number::is_number(sample.get(index)),

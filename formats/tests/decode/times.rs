@@ -47,6 +47,7 @@ fn the_repeated_hour_gives_each_series_distinct_instants() {
         assert_eq!(times(&format!("meter,time,kw,v\n{text}"), NEW_YORK), expected);
     }
     assert_eq!(times("time,kw\n2015-11-01 01:00,\n2015-11-01 01:00,1\n", NEW_YORK), ["11-01T06:00"]);
+    assert_eq!(times("time,kw,kw\n2015-11-01 01:00,1,2\n", NEW_YORK), ["11-01T05:00"; 2]);
 }
 
 #[test]
