@@ -345,7 +345,7 @@ impl Decoder {
             Some(known) => self.layouts[..=known].rotate_right(1),
             None => {
                 // Another line may well have the key that this one lacks.
-                let layout = Layout::new(Some(self.keys.names()), cells, &self.recorder.hints);
+                let layout = Layout::of_object(self.keys.names(), cells, &self.recorder.hints);
                 let layout = layout.map_err(|fault| Fault::Bad(fault.into_cause()))?;
                 // No spreadsheet writes JSON, and one such line must not decide how all later times are read.
                 if matches!(layout.timing.as_deref(), Some(Timing::DayNumbers)) {

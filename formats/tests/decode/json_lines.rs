@@ -35,3 +35,10 @@ fn a_broken_object_costs_only_its_line() {
     let numbers: Vec<_> = outcome.bad_lines.iter().map(|bad| &bad[5..6]).collect();
     assert_eq!(numbers, ["1", "2", "3", "4", "5", "6"]);
 }
+
+#[test]
+fn a_value_with_a_unit_is_read_in_that_unit() {
+    let lines = "{\"time\":1700000000,\"use\":\"1.5 kW\"}\n{\"time\":1700000060,\"use\":\"2 kW\"}\n";
+    let readings = crate::clean(lines, "");
+    assert!(readings.len() == 2 && readings.iter().all(|reading| reading.ends_with(",kW")), "{readings:?}");
+}

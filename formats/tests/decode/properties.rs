@@ -159,7 +159,7 @@ fn output_is_safe_in_a_spreadsheet() {
 }
 
 #[test]
-fn a_restart_changes_nothing_about_a_cut_line_or_a_stray_time() {
+fn a_restart_changes_nothing_about_a_cut_line_or_a_stray_unit_or_time() {
     let cut: String = (0..20)
         .map(|minute| format!("2024-01-01 00:{minute:02},1,\n2024-01-01 01:{minute:02},1\n"))
         .collect();
@@ -167,6 +167,8 @@ fn a_restart_changes_nothing_about_a_cut_line_or_a_stray_time() {
         None,
         format!("time,a,b\n2024-01-01 00:00,1,\n2024-01-01 00:00,1,2\n{cut}").as_bytes(),
     );
+    let bare = "{\"time\":1700000060,\"use\":2}\n".repeat(20);
+    crate::fuzzed::check(None, format!("{{\"time\":1700000000,\"use\":\"1 kW\"}}\n{bare}").as_bytes());
     let strays = "{\"time\":34000,\"w\":3}\n".repeat(20);
     crate::fuzzed::check(None, format!("{{\"time\":1700000000,\"w\":2}}\n{strays}").as_bytes());
 }
