@@ -15,8 +15,7 @@ use crate::json::{self, Keys};
 use crate::layout::Layout;
 use crate::lines::{Cursor, Line, Lines, MAX_LINE};
 use crate::record::{Learnt, Recorder, Sink};
-use crate::text::{Encoding, listed, quoted};
-use crate::timing::Timing;
+use crate::text::{Encoding, listed};
 use crate::{DateOrder, Decimal, Format, Hints, number, time};
 
 /// Given this many bytes, a decoder always makes progress, in any encoding.
@@ -344,13 +343,8 @@ impl Decoder {
             Some(0) => {}
             Some(known) => self.layouts[..=known].rotate_right(1),
             None => {
-                // Another line may well have the key that this one lacks.
-                let layout = Layout::of_object(self.keys.names(), cells, &self.recorder.hints);
-                let layout = layout.map_err(|fault| Fault::Bad(fault.into_cause()))?;
-                // No spreadsheet writes JSON, and one such line must not decide how all later times are read.
-                if matches!(layout.timing.as_deref(), Some(Timing::DayNumbers)) {
-                    return Err(Fault::Bad(format!("{} is not a time", quoted(cells.get(layout.time)))));
-                }
+                let layout =
+                    self.recorder.learnt.first_objects.layout(line, &self.keys, &self.recorder.hints)?;
                 self.layouts.truncate(MAX_SHAPES - 1);
                 self.layouts.insert(0, (self.keys.paths.clone(), layout.taught(&self.recorder.learnt)));
             }

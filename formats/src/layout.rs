@@ -225,15 +225,7 @@ fn is_recent_time(cell: &[u8]) -> bool {
 impl Layout {
     /// The layout of lines like `sample`. A column with no name is given one by its place.
     pub fn new(names: Option<Vec<String>>, sample: Cells<'_>, hints: &Hints) -> Result<Layout, Fault> {
-        Layout::draw(names.unwrap_or_else(|| names_by_place(sample, hints)), sample, true, hints)
-    }
-
-    /// An object's sample is whichever comes first after a start, so a unit in it holds for no other.
-    pub fn of_object(keys: Vec<String>, sample: Cells<'_>, hints: &Hints) -> Result<Layout, Fault> {
-        Layout::draw(keys, sample, false, hints)
-    }
-
-    fn draw(names: Vec<String>, sample: Cells<'_>, sets_units: bool, hints: &Hints) -> Result<Layout, Fault> {
+        let names = names.unwrap_or_else(|| names_by_place(sample, hints));
         let mut free = Free { names: &names, sample, columns: (0..names.len()).collect() };
         let time = free.take_hinted("time_column", &hints.time_column)?;
         let meter = free.take_hinted("meter_column", &hints.meter_column)?;
@@ -268,7 +260,7 @@ impl Layout {
                 columns.push(slots[0]);
             }
         }
-        let mut values = value_columns(&columns, &units, &value_names, sample, sets_units, hints);
+        let mut values = value_columns(&columns, &units, &value_names, sample, hints);
         let is_slot =
             |index| slots.is_none_or(|slots| slots.quantities.iter().any(|(_, columns)| columns[0] == index));
         values.iter_mut().for_each(|column| column.is_numeric &= is_slot(column.index));
@@ -360,7 +352,6 @@ fn value_columns(
     units: &[usize],
     names: &[String],
     sample: Cells<'_>,
-    sets_units: bool,
     hints: &Hints,
 ) -> Vec<ValueColumn> {
     let parent = |index: usize| names::parent_and_leaf(&names[index]).0;
@@ -370,9 +361,8 @@ fn value_columns(
         if values.iter().any(|other| other.channel == channel && other.unit == unit) {
             channel = format!("{channel}_{}", index + 1);
         }
-        let unit = number::with_unit(sample.get(index))
-            .filter(|_| sets_units && unit.is_empty())
-            .map_or(unit, |(_, unit)| unit);
+        let unit =
+            number::with_unit(sample.get(index)).filter(|_| unit.is_empty()).map_or(unit, |(_, unit)| unit);
         let namesakes = names[..index].iter().filter(|name| **name == names[index]).count();
         let beside = units.iter().find(|&&unit| parent(unit) == parent(index));
         values.push(ValueColumn {

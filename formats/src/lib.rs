@@ -10,6 +10,7 @@ mod cells;
 mod decoder;
 mod described;
 mod error;
+mod first_objects;
 mod heading;
 mod hints;
 mod input;

@@ -12,6 +12,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::cells::Cells;
 use crate::error::{BadLine, Fault, Question};
+use crate::first_objects::FirstObjects;
 use crate::layout::{Layout, ValueColumn};
 use crate::number::{self, Evidence};
 use crate::survey::Lessons;
@@ -50,6 +51,7 @@ pub struct Learnt {
     pub numbering: Option<Numbering>,
     pub short_day: ShortDay,
     pub lessons: Lessons,
+    pub first_objects: FirstObjects,
     pub numeric_columns: BTreeSet<u32>,
     pub repeated_hour: RepeatedHour,
 }
