@@ -118,8 +118,9 @@ pub struct Decoder {
     splitter: Splitter,
     keys: Keys,
     known: Known,
-    /// The answer to the next line's question whether it is part of a title.
+    /// The answer to the question whether that line is part of a title. It may be read more than once.
     is_title: Option<bool>,
+    asking_line: u64,
 }
 
 impl Decoder {
@@ -149,6 +150,7 @@ impl Decoder {
             keys,
             known,
             is_title: None,
+            asking_line: 0,
         }
     }
 
@@ -247,6 +249,9 @@ impl Decoder {
         match (outcome, &self.content) {
             (Err(Fault::Ask(question, cause)), _) => {
                 let asked = BadLine { line: self.cursor.line + 1, cause };
+                if std::mem::replace(&mut self.asking_line, asked.line) != asked.line {
+                    self.is_title = None;
+                }
                 self.look_ahead = Some(LookAhead { question, asked, cursor: self.cursor });
                 Ok(Step::Paused)
             }
@@ -369,8 +374,8 @@ impl Decoder {
                 (self.content, self.recorder.separator) = (Content::Json, None);
             }
             Content::Undecided(heading) => {
-                let Some((table, above)) = heading.take(number, line.bytes(), hints, self.is_title.take())?
-                else {
+                let is_title = self.is_title.filter(|_| number == self.asking_line);
+                let Some((table, above)) = heading.take(number, line.bytes(), hints, is_title)? else {
                     return Ok(());
                 };
                 above.into_iter().for_each(&mut *sink.on_bad_line);

@@ -172,3 +172,8 @@ fn a_restart_changes_nothing_about_a_cut_line_or_a_stray_unit_or_time() {
     let strays = "{\"time\":34000,\"w\":3}\n".repeat(20);
     crate::fuzzed::check(None, format!("{{\"time\":1700000000,\"w\":2}}\n{strays}").as_bytes());
 }
+
+#[test]
+fn a_line_that_is_both_doubtful_and_a_header_is_asked_about_once() {
+    crate::fuzzed::check(None, b"5051.1 3,8,;Time");
+}
