@@ -74,7 +74,6 @@ pub struct Out<'a, 's> {
     pub(crate) line: u64,
 }
 
-#[allow(dead_code, reason = "each format uses its own part of this")]
 impl Out<'_, '_> {
     pub fn hints(&self) -> &Hints {
         &self.recorder.hints
