@@ -69,7 +69,11 @@ pub enum BatchError {
 
 impl Block {
     pub fn pack(catalog: &Catalog, columns: &Columns) -> Block {
-        let series: Vec<&Series> = columns.runs().map(|run| &catalog[run.series]).collect();
+        Block::of(&columns.runs().map(|run| &catalog[run.series]).collect::<Vec<_>>(), columns)
+    }
+
+    /// From the series of each run.
+    pub fn of(series: &[&Series], columns: &Columns) -> Block {
         let mut encoded = Vec::new();
         codec::encode(columns, &mut encoded);
         let mut weights = Vec::new();

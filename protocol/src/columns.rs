@@ -42,6 +42,17 @@ impl<'a> Run<'a> {
         Reading { time: self.times[index], value: self.values[index], flags: self.flags[index], weight }
     }
 
+    /// The range must not be empty.
+    pub fn part(self, range: Range<usize>) -> Run<'a> {
+        Run {
+            series: self.series,
+            times: &self.times[range.clone()],
+            values: &self.values[range.clone()],
+            flags: &self.flags[range.clone()],
+            weights: self.weights.get(range).unwrap_or_default(),
+        }
+    }
+
     pub fn readings(self) -> impl Iterator<Item = Reading> + 'a {
         (0..self.times.len()).map(move |index| self.get(index))
     }

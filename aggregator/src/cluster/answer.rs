@@ -13,6 +13,7 @@ use crate::hub::errands::{
     Acknowledge, ChangePlan, Deliver, Describe, EndReplay, EndSilence, HearGateways, Silences,
 };
 use crate::hub::queries::{self, Query};
+use crate::hub::readings::Select;
 use crate::hub::{Call, Hub};
 use crate::partition::Partition;
 use crate::plans::{AskSite, ShowSamples};
@@ -32,7 +33,8 @@ pub async fn answer(hub: &Arc<Hub>, partition: Arc<Partition>, name: &str, reque
     }
     dispatch! {
         calls: Deliver, Tell, HearGateways, Settle, Prepare, Describe, Introduce, Acknowledge, Silences, NewSilence,
-            EndSilence, Retirement, EndReplay, ChangePlan, Brief, ShowPlans, ReadItems, ReadPages, AskSite, ShowSamples;
+            EndSilence, Retirement, EndReplay, ChangePlan, Brief, ShowPlans, ReadItems, ReadPages, AskSite, ShowSamples,
+            Select;
         queries: ReadingsFilter, AlertsFilter
     }
 }

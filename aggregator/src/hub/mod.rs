@@ -5,6 +5,8 @@ mod courier;
 pub mod errands;
 mod printer;
 pub mod queries;
+#[allow(dead_code)]
+pub mod readings;
 mod route;
 
 use std::collections::BTreeMap;
