@@ -13,6 +13,7 @@ pub mod api;
 mod climate;
 #[cfg(feature = "kafka")]
 mod cluster;
+mod console;
 mod destinations;
 mod detection;
 mod home;

@@ -8,6 +8,7 @@
 //! dropped, and a test that fails shows what they all logged.
 
 mod broker;
+mod browser;
 mod cable;
 mod checkout;
 #[cfg(feature = "kafka")]
@@ -30,6 +31,7 @@ mod subscriber;
 mod wait;
 
 pub use broker::Broker;
+pub use browser::{Browser, keys};
 pub use cable::{Cable, p1_telegram};
 pub use checkout::{checkout, installed, program, shared_data};
 #[cfg(feature = "kafka")]

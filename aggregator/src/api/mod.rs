@@ -30,7 +30,7 @@ use crate::hub::{Hub, Unavailable};
 pub use crate::plans::types::{DestinationStatus, NewPlan, PlanChange, PlanStatus, PlanText};
 pub use crate::plans::{Spec as PlanSpec, check_name as check_plan_name};
 
-type Shared = State<Arc<Hub>>;
+pub(crate) type Shared = State<Arc<Hub>>;
 
 /// The `[api]` table.
 #[derive(Deserialize)]
@@ -72,7 +72,9 @@ pub(crate) async fn serve(settings: &Settings, hub: Arc<Hub>, metrics: &Metrics)
         .route("/api/v1/backfill", post(replays::backfill).layer(frames))
         .route("/api/v1/retirements", post(orders::retire))
         .merge(plans::routes())
+        .merge(crate::console::pages())
         .layer(middleware::from_fn_with_state(guard, require_token))
+        .merge(crate::console::public())
         .with_state(hub);
     let listen = settings.listen;
     let listener =
@@ -106,7 +108,7 @@ async fn require_token(
     }
 }
 
-struct Failure(StatusCode, anyhow::Error);
+pub(crate) struct Failure(pub StatusCode, pub anyhow::Error);
 
 impl<E: Into<anyhow::Error>> From<E> for Failure {
     fn from(error: E) -> Self {

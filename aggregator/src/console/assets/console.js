@@ -1,0 +1,141 @@
+// What every page can do. A page's own script imports from "./console.js".
+//
+// Most pages need no script of their own, only these attributes:
+//   <form data-api="POST /api/v1/…">    sends its filled fields as a JSON object, then refreshes the page
+//   <button data-api="DELETE /api/…">   the same, with the JSON in data-body if there is any
+//     data-confirm="…"                  asks first
+//     data-done="…"                     says this afterwards
+//     data-then="/page"                 goes there afterwards
+//   <button data-opens="ID">            opens that <dialog>, and fills its form from the JSON in data-fill
+//   <button data-closes>                closes its dialog
+//   <form data-instant>                 is submitted whenever a choice in it changes
+//   <div id="…" data-live>              is fetched again every few seconds, and after each call
+
+const REFRESH_EVERY = 5000;
+
+/** Calls the API. A Blob goes as it is and any other body as JSON. A refusal throws, with its `status`. */
+export async function api(method, path, body, signal) {
+  const isJson = body !== undefined && !(body instanceof Blob);
+  const headers = isJson ? { "Content-Type": "application/json" } : {};
+  const response = await fetch(path, { method, headers, signal, body: isJson ? JSON.stringify(body) : body })
+    .catch((error) => { throw signal?.aborted ? error : new Error("The aggregator cannot be reached."); });
+  const text = await response.text();
+  if (response.status === 401 && location.pathname !== "/login") location.reload();
+  if (!response.ok) throw Object.assign(new Error(text || response.statusText), { status: response.status });
+  return /^application\/json(;|$)/.test(response.headers.get("Content-Type")) ? JSON.parse(text) : text;
+}
+
+/** Makes an element. Strings among the children are always text. */
+export function element(tag, properties = {}, ...children) {
+  const made = Object.assign(document.createElement(tag), properties);
+  made.append(...children);
+  return made;
+}
+
+/** Shows a short message, which a screen reader reads out. */
+export function tell(message, isError = false) {
+  const toast = element("p", { className: isError ? "toast critical" : "toast" }, message);
+  document.getElementById("toasts").append(toast);
+  setTimeout(() => toast.remove(), isError ? 10000 : 4000);
+}
+
+let lastRefresh = 0;
+
+/** Fetches the page again and swaps its live parts. Unless `force`d, it spares one that is in use. */
+export async function refresh(force = true) {
+  const turn = ++lastRefresh;
+  const response = await fetch(location.href).catch(() => null);
+  if (response?.redirected) return location.reload();
+  const text = response?.ok ? await response.text().catch(() => null) : null;
+  if (turn !== lastRefresh) return;
+  document.getElementById("stale").hidden = text !== null;
+  if (text === null) return;
+  const fresh = new DOMParser().parseFromString(text, "text/html");
+  for (const part of document.querySelectorAll("[data-live]")) {
+    const next = fresh.getElementById(part.id);
+    if (next && !next.isEqualNode(part) && (force || !isInUse(part))) swap(part, next);
+  }
+}
+
+function isInUse(part) {
+  const selection = getSelection();
+  return (!selection.isCollapsed && selection.containsNode(part, true))
+    || part.querySelector(":active, dialog[open], :is(input, select, textarea):focus") !== null;
+}
+
+/** The focus stays on the same link or button, or else near it. */
+function swap(part, next) {
+  const focused = part.contains(document.activeElement) ? document.activeElement : null;
+  part.replaceWith(next);
+  if (!focused) return;
+  const twin = [...next.querySelectorAll(focused.localName)].find((one) => one.isEqualNode(focused));
+  (twin ?? Object.assign(next, { tabIndex: -1 })).focus({ preventScroll: true });
+}
+
+async function call(source, body, button) {
+  const { api: target, confirm: question, done, then } = source.dataset;
+  if (button.ariaBusy || (question && !confirm(question))) return;
+  const problem = source.querySelector(".problem");
+  button.ariaBusy = "true";
+  try {
+    await api(...target.split(" "), body);
+    problem?.replaceChildren();
+    source.closest("dialog")?.close();
+    if (then) return location.assign(then);
+    if (!document.querySelector("[data-live]")) return location.reload();
+    await refresh();
+    if (done) tell(done);
+  } catch (error) {
+    if (problem) problem.replaceChildren(error.message);
+    else tell(error.message, true);
+  } finally {
+    button.ariaBusy = null;
+  }
+}
+
+document.addEventListener("submit", (event) => {
+  const form = event.target;
+  if (!form.dataset.api) return;
+  event.preventDefault();
+  const filled = [...new FormData(form)].filter(([, value]) => value !== "");
+  call(form, Object.fromEntries(filled), event.submitter ?? form);
+});
+
+// An address is easier to read and to pass on without its empty parameters.
+document.addEventListener("formdata", ({ target, formData }) => {
+  if (target.method !== "get") return;
+  for (const [name, value] of [...formData]) if (value === "") formData.delete(name);
+});
+
+document.addEventListener("change", ({ target }) => {
+  if (target.matches("form[data-instant] :is(select, [type=checkbox], [type=radio])")) target.form.requestSubmit();
+});
+
+document.addEventListener("click", (event) => {
+  const button = event.target.closest("button");
+  const { api: target, body, opens, fill, closes } = button?.dataset ?? {};
+  if (target) call(button, body && JSON.parse(body), button);
+  if (closes !== undefined) button.closest("dialog").close();
+  if (opens) {
+    const dialog = document.getElementById(opens);
+    const form = dialog.querySelector("form");
+    form?.reset();
+    dialog.querySelector(".problem")?.replaceChildren();
+    for (const [name, value] of Object.entries(JSON.parse(fill ?? "{}"))) form.elements[name].value = value;
+    dialog.showModal();
+  }
+});
+
+async function keepFresh() {
+  if (!document.hidden && document.querySelector("[data-live]")) await refresh(false);
+  setTimeout(keepFresh, REFRESH_EVERY);
+}
+setTimeout(keepFresh, REFRESH_EVERY);
+
+// Pages are drawn in the zone that this cookie names.
+const zone = `wattmesh_zone=${Intl.DateTimeFormat().resolvedOptions().timeZone}`;
+const hasZone = () => document.cookie.split("; ").includes(zone);
+if (!hasZone()) {
+  document.cookie = `${zone}; Path=/; Max-Age=31536000; SameSite=Lax`;
+  if (hasZone() && location.pathname !== "/login") location.reload();
+}

@@ -1,0 +1,74 @@
+//! Who asks for a page, and by which clock.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use axum::extract::FromRequestParts;
+use axum::http::request::Parts;
+use axum::http::{Uri, header};
+use jiff::tz::TimeZone;
+use maud::{Markup, html};
+use wattmesh_analytics::wording::length;
+use wattmesh_node::clock;
+use wattmesh_protocol::{Millis, SECOND, timestamp};
+
+/// The page's script sets it.
+const ZONE_COOKIE: &str = "wattmesh_zone=";
+
+#[derive(Clone)]
+pub struct Visit {
+    /// That of the token.
+    pub name: Arc<str>,
+    /// A viewer is shown no button that changes something.
+    pub is_admin: bool,
+    pub zone: TimeZone,
+    pub now: Millis,
+    pub uri: Uri,
+}
+
+impl<S: Sync> FromRequestParts<S> for Visit {
+    type Rejection = Infallible;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Visit, Infallible> {
+        let cookies = parts.headers.get_all(header::COOKIE).into_iter().flat_map(|line| line.to_str());
+        let zone = cookies.flat_map(|line| line.split("; ")).find_map(|one| one.strip_prefix(ZONE_COOKIE));
+        let zone = zone.and_then(|name| TimeZone::get(name).ok()).unwrap_or(TimeZone::UTC);
+        Ok(Visit { name: "admin".into(), is_admin: true, zone, now: clock::wall(), uri: parts.uri.clone() })
+    }
+}
+
+#[allow(dead_code)]
+impl Visit {
+    pub fn zone_name(&self) -> &str {
+        self.zone.iana_name().unwrap_or("UTC")
+    }
+
+    pub fn format(&self, time: Millis, format: &str) -> String {
+        timestamp(time).to_zoned_datetime(self.zone.clone()).strftime(format).to_string()
+    }
+
+    /// `2 Jan, 14:05`, with the year unless it is this one.
+    pub fn date(&self, time: Millis) -> String {
+        let is_this_year = self.format(time, "%Y") == self.format(self.now, "%Y");
+        self.format(time, if is_this_year { "%-d %b, %R" } else { "%-d %b %Y, %R" })
+    }
+
+    /// The same, in full under the pointer.
+    pub fn time(&self, time: Millis) -> Markup {
+        self.dated(time, &self.date(time))
+    }
+
+    /// `5 min ago`, or `in 2 h`.
+    pub fn ago(&self, time: Millis) -> Markup {
+        let text = match self.now - time {
+            age if age.abs() < 5 * SECOND => "just now".into(),
+            age @ 0.. => format!("{} ago", length(age)),
+            age => format!("in {}", length(-age)),
+        };
+        self.dated(time, &text)
+    }
+
+    fn dated(&self, time: Millis, text: &str) -> Markup {
+        html! { time datetime=(timestamp(time)) title=(self.format(time, "%a %-d %b %Y, %T %Z")) { (text) } }
+    }
+}
