@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
-use wattmesh_protocol::{BatchError, Block, Columns, Millis, Run, Series, SeriesId};
+use wattmesh_protocol::{BatchError, Block, Columns, Millis, Reading, Run, Series, SeriesId};
 
 /// Runs of readings with their series. A series may have several runs, and go on in the next chunk.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -28,12 +28,24 @@ impl Chunk {
 
     /// Joins the run to the last one if that has the same series.
     pub fn push(&mut self, series: &Series, run: Run<'_>) {
+        let series = self.enlist(series);
+        self.columns.push(Run { series, ..run });
+    }
+
+    pub fn add(&mut self, series: &Series, reading: Reading) {
+        let series = self.enlist(series);
+        self.columns.add(reading);
+        self.columns.end_run(series);
+    }
+
+    fn enlist(&mut self, series: &Series) -> SeriesId {
         if self.series.last() != Some(series) {
             self.series.push(series.clone());
         }
-        self.columns.push(Run { series: SeriesId(self.series.len() as u32 - 1), ..run });
+        SeriesId(self.series.len() as u32 - 1)
     }
 
+    /// It must have no more readings than a block takes.
     pub fn pack(&self) -> Block {
         Block::of(&self.series.iter().collect::<Vec<_>>(), &self.columns)
     }

@@ -43,6 +43,7 @@ impl<'a> Run<'a> {
     }
 
     /// The range must not be empty.
+    #[inline]
     pub fn part(self, range: Range<usize>) -> Run<'a> {
         Run {
             series: self.series,
@@ -126,13 +127,19 @@ impl Columns {
     }
 
     pub fn runs(&self) -> impl ExactSizeIterator<Item = Run<'_>> + Clone {
-        self.runs.iter().map(|(series, range)| Run {
+        (0..self.runs.len()).map(|index| self.run(index))
+    }
+
+    #[inline]
+    pub fn run(&self, index: usize) -> Run<'_> {
+        let (series, range) = &self.runs[index];
+        Run {
             series: *series,
             times: &self.times[range.clone()],
             values: &self.values[range.clone()],
             flags: &self.flags[range.clone()],
             weights: self.weights.get(range.clone()).unwrap_or_default(),
-        })
+        }
     }
 
     pub fn for_each_run(&mut self, mut visit: impl FnMut(RunMut<'_>)) {

@@ -17,7 +17,7 @@ impl SeriesId {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum SeriesKind {
     /// A level at an instant, such as power or temperature.
@@ -30,7 +30,7 @@ pub enum SeriesKind {
 }
 
 /// One channel of one meter. The unit is part of its identity, so watts never mix with kilowatts.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Series {
     pub meter: Arc<str>,
     pub channel: Arc<str>,

@@ -1,5 +1,6 @@
 //! One value in one file: `wmsn`, a version byte, the value in postcard, and a CRC-32 of all that.
 
+use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, ErrorKind, Write};
 use std::path::Path;
@@ -42,15 +43,20 @@ pub fn load<T: DeserializeOwned>(path: &Path, version: u8) -> Result<Option<T>> 
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
         read => read.with_context(|| format!("cannot read {}", path.display()))?,
     };
+    decode(&bytes, version, &path.display())
+}
+
+/// From what a file of that name holds.
+pub fn decode<T: DeserializeOwned>(bytes: &[u8], version: u8, name: &dyn Display) -> Result<Option<T>> {
     let intact =
         bytes.split_last_chunk().filter(|(content, sum)| crc32fast::hash(content).to_le_bytes() == **sum);
     let value = match intact.and_then(|(content, _)| content.strip_prefix(MAGIC)?.split_first()) {
         Some((&found, payload)) if found == version => postcard::from_bytes(payload).ok(),
-        Some(_) => bail!("{} was written by a newer release of wattmesh", path.display()),
+        Some(_) => bail!("{name} was written by a newer release of wattmesh"),
         None => None,
     };
     if value.is_none() {
-        warn!("{} is damaged; going on without it", path.display());
+        warn!("{name} is damaged; going on without it");
     }
     Ok(value)
 }

@@ -1,0 +1,166 @@
+//! All that changes one partition's history. Its methods block.
+//!
+//! Each change writes new files, commits a manifest and then deletes the files that it replaced. So a crash
+//! leaves only files that no manifest lists, which the next start sweeps away.
+
+use std::io::Write;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use anyhow::Result;
+use wattmesh_node::disk::Cursor;
+use wattmesh_protocol::Millis;
+
+use crate::file::{Origin, Want, Writer, Written};
+use crate::history::History;
+use crate::manifest::{File, Manifest};
+use crate::merge::Merge;
+use crate::rebuild::rebuild;
+use crate::sheet::{Round, Sheets};
+use crate::storage::{BARRIER, Draft, Location};
+use crate::tail::Sorted;
+
+/// Asked now and then during long work. If it says no, the work is given up and nothing has changed.
+pub type GoOn<'a> = &'a dyn Fn() -> bool;
+
+pub struct Compactor {
+    pub history: Arc<History>,
+    /// A change has failed midway.
+    needs_sweeping: bool,
+}
+
+impl Compactor {
+    pub fn open(location: Location, partition: u8) -> Result<Compactor> {
+        let history = Arc::new(History::new(location, partition));
+        let (storage, newest) = (&history.storage, history.storage.rounds()?.pop());
+        let found = newest.map(|round| storage.manifest(round)).transpose()?.flatten();
+        let mut manifest = found.map_or_else(|| rebuild(storage), Ok)?;
+        manifest.round = manifest.round.max(newest.unwrap_or(0)) + 1;
+        storage.commit(&manifest, newest)?;
+        history.adopt(manifest);
+        let compactor = Compactor { history, needs_sweeping: false };
+        compactor.sweep().map(|()| compactor)
+    }
+
+    /// For a log that ends before the history does, because it is a new one or came from a backup.
+    pub fn go_on_from(&mut self, end: Cursor) -> Result<()> {
+        self.change(|this, manifest| this.commit(Manifest { through: end, ..manifest.next() }))
+    }
+
+    /// Adds a stretch of the log. `read` is given its start, and returns its readings, its end and what it has lost.
+    pub fn add(&mut self, read: impl FnOnce(Cursor) -> Result<(Sorted, Cursor, u64)>) -> Result<()> {
+        self.change(|this, manifest| {
+            let (tail, through, lost) = read(manifest.through)?;
+            let mut next = Manifest { through, lost: manifest.lost + lost, ..manifest.next() };
+            for year in tail.years() {
+                let (sources, rounds) = (vec![tail.sheets(year, next.round)], next.round..=next.round);
+                let (draft, file) = this.write(sources, year, &next, rounds, &|| true)?;
+                draft.publish()?;
+                next.files.push(file);
+            }
+            this.commit(next)
+        })
+    }
+
+    /// Makes one merge, if any is worth it. Years with nothing new after the round `at_rest` are tidied.
+    pub fn merge(&mut self, at_rest: Round, go_on: GoOn<'_>) -> Result<bool> {
+        self.change(|this, manifest| {
+            let Some(files) = manifest.to_merge(at_rest, |file| this.history.is_whole(file)) else {
+                return Ok(false);
+            };
+            this.rewrite(manifest, &files, Millis::MIN, go_on).map(|()| true)
+        })
+    }
+
+    /// Removes the readings before `cutoff` from one file, and returns their number. A file that also has
+    /// later ones is written again only once it has some before `overdue`.
+    pub fn expire(&mut self, cutoff: Millis, overdue: Millis, go_on: GoOn<'_>) -> Result<Option<u64>> {
+        self.change(|this, manifest| {
+            let is_due = |file: &&File| {
+                file.times.end <= cutoff || file.times.start < overdue && this.history.is_whole(file)
+            };
+            let Some(file) = manifest.files.iter().find(is_due) else { return Ok(None) };
+            let files = std::slice::from_ref(file);
+            if file.times.end <= cutoff {
+                this.commit(manifest.replace(files, None))?;
+                this.history.storage.delete(&file.name)?;
+            } else {
+                this.rewrite(manifest, files, cutoff, go_on)?;
+            }
+            Ok(Some(manifest.readings().saturating_sub(this.history.manifest().readings())))
+        })
+    }
+
+    /// Deletes the files that were written for a round that has passed without them.
+    pub fn sweep(&self) -> Result<()> {
+        let (storage, manifest) = (&self.history.storage, self.history.manifest());
+        let listed: foldhash::HashSet<_> = manifest.files.iter().map(|file| &file.name).collect();
+        let mut strays = storage.files()?;
+        strays.retain(|stray| stray.round <= manifest.round && !listed.contains(&stray.name));
+        strays.sort_by_key(|stray| stray.name.contains(BARRIER));
+        storage.clear_drafts(manifest.round);
+        strays.iter().try_for_each(|stray| storage.delete(&stray.name))
+    }
+
+    fn change<T>(&mut self, act: impl FnOnce(&Self, &Manifest) -> Result<T>) -> Result<T> {
+        if self.needs_sweeping {
+            self.history.reload()?;
+            // Once this round has passed, nobody can commit what was written for it.
+            self.commit(self.history.manifest().next())?;
+            self.sweep()?;
+        }
+        let outcome = act(self, &self.history.manifest());
+        self.needs_sweeping = outcome.is_err();
+        outcome
+    }
+
+    fn commit(&self, next: Manifest) -> Result<()> {
+        self.history.storage.commit(&next, Some(next.round - 1)).map(|()| self.history.adopt(next))
+    }
+
+    /// Puts one file in place of these, with their readings from `since` on.
+    fn rewrite(&self, manifest: &Manifest, old: &[File], since: Millis, go_on: GoOn<'_>) -> Result<()> {
+        let (storage, year, next, mut want) =
+            (&self.history.storage, old[0].year(), manifest.next(), Want::default());
+        want.selection.times.start = since;
+        let sources = old.iter().map(|file| self.history.sheets(file, &want, None)).collect::<Result<_>>()?;
+        let rounds = *old[0].rounds.start()..=*old[old.len() - 1].rounds.end();
+        let (draft, file) = self.write(sources, year, &next, rounds, go_on)?;
+        // A damaged file stays, so that a copy from a backup can take its place.
+        if !go_on() || !old.iter().all(|file| self.history.is_whole(file)) {
+            return Ok(());
+        }
+        // No storage swaps several files at once. Other programs had better fail than count readings twice.
+        let barrier = storage.name(year, next.round, BARRIER);
+        let mut notice = storage.draft(&barrier);
+        writeln!(
+            notice,
+            "wattmesh is replacing files here. Read them again, or start the aggregator if it is off."
+        )?;
+        notice.publish()?;
+        draft.publish()?;
+        self.commit(manifest.replace(old, Some(file)))?;
+        old.iter().map(|file| &file.name).chain([&barrier]).try_for_each(|name| storage.delete(name))
+    }
+
+    fn write(
+        &self,
+        sources: Vec<Sheets>,
+        year: i16,
+        next: &Manifest,
+        rounds: RangeInclusive<Round>,
+        go_on: GoOn<'_>,
+    ) -> Result<(Draft, File)> {
+        let name = self.history.storage.name(year, next.round, &format!("{:08x}", fastrand::u32(..)));
+        let (mut merge, mut writer) =
+            (Merge::new(sources, None)?, Writer::new(self.history.storage.draft(&name))?);
+        while go_on()
+            && let Some(sheet) = merge.next_sheet()?
+        {
+            writer.add(&sheet)?;
+        }
+        let origin = Origin { rounds: rounds.clone(), through: next.through };
+        let (draft, Written { rows, times, footer, checksum }) = writer.close(Some(origin))?;
+        Ok((draft, File { name, rounds, rows, times, footer, checksum }))
+    }
+}
