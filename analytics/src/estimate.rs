@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use distrs::StudentsT;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::bernoulli::{Drawn, Sample};
@@ -33,7 +34,7 @@ pub struct Estimate {
     pub is_thinned: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Figure {
     pub value: f64,
     /// Both ends count. Absent where the sample cannot support one.

@@ -1,33 +1,37 @@
 //! Calls the aggregator's API.
 
 use std::io::{BufRead, BufReader};
-use std::net::SocketAddr;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, anyhow, bail};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use ureq::http::{Method, Request};
-use wattmesh_aggregator::api::{self, Status};
+use wattmesh_aggregator::api::{self, ApiError, Status};
+use wattmesh_node::identity::outside_tls;
 
-use crate::settings::Settings;
+use crate::settings::{Api, Settings};
+
+/// Well before the aggregator ends an idle connection.
+const REUSE_WITHIN: Duration = Duration::from_secs(10);
 
 pub struct Client {
     http: ureq::Agent,
-    address: SocketAddr,
+    address: Api,
     token: String,
 }
 
 impl Client {
     pub fn new(settings: &Settings) -> Result<Client> {
-        ensure!(
-            settings.api.ip().is_loopback(),
-            "`api` must be on loopback: the token would cross the network in clear"
-        );
         // A proxy from the environment, or a redirect, would be handed the token.
         let http = ureq::Agent::config_builder().proxy(None).max_redirects(0).http_status_as_error(false);
-        let http = http.timeout_connect(Some(Duration::from_secs(10))).build().into();
-        Ok(Client { http, address: settings.api, token: api::read_token(&settings.token_file)? })
+        let http = http.timeout_connect(Some(Duration::from_secs(10))).max_idle_age(REUSE_WITHIN).build();
+        let http = if settings.api.is_tls {
+            api::tls_client(http, outside_tls(settings.ca_file.as_deref())?.with_no_client_auth())
+        } else {
+            http.into()
+        };
+        Ok(Client { http, address: settings.api.clone(), token: api::read_token(&settings.token_file)? })
     }
 
     pub fn get(&self, path: &str, filter: &impl Serialize) -> Result<impl BufRead + 'static> {
@@ -47,20 +51,30 @@ impl Client {
     }
 
     fn call(&self, method: Method, path: String, json: Vec<u8>) -> Result<impl BufRead + use<>> {
-        let request =
-            (Request::builder().method(method).uri(format!("http://{}/api/v1/{path}", self.address)))
-                .header("Authorization", format!("Bearer {}", self.token))
-                .header("Content-Type", "application/json");
+        let request = (Request::builder().method(method).uri(format!("{}/api/v1/{path}", self.address)))
+            .header("Authorization", format!("Bearer {}", self.token))
+            .header("Content-Type", "application/json");
         let call = self.http.run(request.body(json)?);
-        let mut response =
-            call.with_context(|| format!("no answer from an aggregator at {}", self.address))?;
+        let mut response = call.map_err(|error| {
+            anyhow!("no answer from an aggregator at {}: {error}{}", self.address, advice(&error))
+        })?;
         if !response.status().is_success() {
-            bail!("the aggregator said {}: {}", response.status(), response.body_mut().read_to_string()?);
+            let text = response.body_mut().read_to_string()?;
+            let cause = serde_json::from_str(&text).map_or(text, |ApiError { error }| error);
+            bail!("the aggregator said {}: {cause}", response.status());
         }
         Ok(BufReader::with_capacity(128 << 10, response.into_body().into_reader()))
     }
 
     pub fn status(&self) -> Result<Status> {
         Ok(serde_json::from_reader(self.get("status", &())?)?)
+    }
+}
+
+fn advice(error: &ureq::Error) -> &'static str {
+    match error {
+        _ if error.to_string().contains("UnknownIssuer") => "; name its authority in `ca_file`",
+        ureq::Error::Protocol(_) => "; if it has TLS, `api` must start with https://",
+        _ => "",
     }
 }

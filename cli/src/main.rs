@@ -15,6 +15,7 @@ mod replay;
 mod settings;
 mod setup;
 mod status;
+mod token;
 
 use std::io;
 use std::path::PathBuf;
@@ -57,6 +58,11 @@ enum Command {
     Init(setup::Init),
     /// Write a certificate and settings for one more agent or gateway
     Enrol(setup::Enrol),
+    /// Write a certificate that the API and the console can serve TLS with
+    Certify(setup::Certify),
+    /// Create, list and revoke the tokens that people and programs use
+    #[command(subcommand)]
+    Token(token::Tokens),
     /// Show what the aggregator has stored, and who is connected
     Status(status::Status),
     /// Print stored readings as CSV
@@ -82,6 +88,8 @@ fn run(Arguments { config, command }: Arguments) -> Result<()> {
         Command::Probe(probe) => probe.run(),
         Command::Init(init) => init.run(),
         Command::Enrol(enrol) => enrol.run(&Settings::load(&config)?),
+        Command::Certify(certify) => certify.run(&Settings::load(&config)?),
+        Command::Token(token) => token.run(&client()?),
         Command::Status(status) => status.run(&client()?),
         Command::Query(query) => query.run(&client()?),
         Command::Alerts(alerts) => alerts.run(&client()?),

@@ -50,9 +50,9 @@ pub enum Order {
 
 #[derive(clap::Args)]
 pub struct Who {
-    /// The name to record
-    #[arg(long, value_name = "NAME", env = "USER", default_value = "operator")]
-    pub by: String,
+    /// The name to record; a named token can give only its own [default: the token's name]
+    #[arg(long, value_name = "NAME")]
+    pub by: Option<String>,
 }
 
 fn kind(text: &str) -> Result<AlertKind, ValueError> {

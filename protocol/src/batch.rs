@@ -1,6 +1,7 @@
 //! Batches: the unit that is spooled, sent, logged and acknowledged.
 
 use bytes::Bytes;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -27,10 +28,14 @@ impl Key {
 }
 
 /// The batches of one key from one start of one agent.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct StreamId(#[serde(with = "postcard::fixint::le")] pub u64);
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+pub struct StreamId(
+    #[serde(with = "postcard::fixint::le")]
+    #[schemars(with = "[u8; 8]")]
+    pub u64,
+);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct BatchId {
     pub stream: StreamId,
     pub sequence: u64,

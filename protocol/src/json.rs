@@ -3,18 +3,25 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Alert, AlertKind, Outlier, Scope, Severity, timestamp};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// A time in RFC 3339.
+// It stands for a `Timestamp`, which has no schema of its own: `#[schemars(with = "Time")]`.
+#[derive(JsonSchema)]
+#[schemars(inline, extend("format" = "date-time"))]
+pub struct Time(pub String);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum AlertState {
     Firing,
     Resolved,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct AlertJson {
     pub id: String,
     pub revision: u32,
@@ -30,13 +37,17 @@ pub struct AlertJson {
     pub unit: Arc<str>,
     pub value: Option<f64>,
     pub expected: Option<f64>,
+    #[schemars(with = "Time")]
     pub start: Timestamp,
+    #[schemars(with = "Time")]
     pub raised: Timestamp,
+    #[schemars(with = "Option<Time>")]
     pub end: Option<Timestamp>,
     pub message: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub acknowledged_by: Option<Arc<str>>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<Time>")]
     pub acknowledged_at: Option<Timestamp>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub silenced: bool,

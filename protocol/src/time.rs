@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use jiff::tz::Offset;
 use jiff::{SignedDuration, Span, SpanRelativeTo, Timestamp};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// Milliseconds: since 1970 in UTC for an instant, or the length of a stretch of time.
@@ -26,8 +27,9 @@ pub fn timestamp(time: Millis) -> Timestamp {
 }
 
 /// An instant as users write it: a date, or a date and time. With no offset it is UTC.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String", example = &"2027-01-02T03:00:00Z")]
 pub struct Instant(Timestamp);
 
 impl FromStr for Instant {
@@ -57,8 +59,9 @@ impl From<Instant> for Timestamp {
 }
 
 /// A positive length of time as users write it: `90s`, `15m`, `1h 30m`, `7d`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String", into = "String")]
+#[schemars(example = &"2h")]
 pub struct Period(pub Millis);
 
 impl FromStr for Period {

@@ -1,30 +1,42 @@
 //! The HTTP API, and the types that its clients share with it.
 
+pub(crate) mod access;
 mod history;
+pub(crate) mod openapi;
 mod orders;
 mod plans;
 pub mod replays;
+mod routes;
 pub mod samples;
+mod server;
 mod status;
 mod types;
 
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
-use axum::Router;
-use axum::extract::{DefaultBodyLimit, Request, State};
-use axum::http::{StatusCode, header};
-use axum::middleware::{self, Next};
+use anyhow::{Context, Result, bail};
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::middleware::from_fn_with_state;
 use axum::response::{IntoResponse, Response};
-use axum::routing::{delete, get, post};
+use axum::{Extension, Json};
 use serde::Deserialize;
-use subtle::ConstantTimeEq;
+use serde_json::Value;
 use tokio::net::TcpListener;
+use tokio_rustls::TlsAcceptor;
 pub use types::*;
-use wattmesh_node::metrics::{Counter, Metrics};
+use wattmesh_node::identity::public_server_tls;
+use wattmesh_node::metrics::Metrics;
+use wattmesh_protocol::json::AlertJson;
 
+pub use self::access::browser::is_loopback;
+use self::access::gate::{self, Access, Gate};
+pub use self::access::tokens::check_name as check_token_name;
+pub use self::access::{Caller, IssuedToken, NewToken, Role, Token, read_token};
+pub(crate) use self::routes::{Operation, Routes};
+pub use crate::destinations::tls::client as tls_client;
 pub use crate::home::silence::Silence;
 use crate::hub::{Hub, Unavailable};
 pub use crate::plans::types::{DestinationStatus, NewPlan, PlanChange, PlanStatus, PlanText};
@@ -38,74 +50,61 @@ pub(crate) type Shared = State<Arc<Hub>>;
 pub(crate) struct Settings {
     listen: SocketAddr,
     token_file: PathBuf,
+    cert_file: Option<PathBuf>,
+    key_file: Option<PathBuf>,
 }
 
 impl Settings {
     pub fn check(&self) -> Result<()> {
-        ensure!(
-            self.listen.ip().is_loopback(),
-            "[api] must listen on loopback: its token would cross the network in clear"
-        );
-        read_token(&self.token_file).map(drop)
+        self.tls().and(read_token(&self.token_file)).map(drop)
+    }
+
+    fn tls(&self) -> Result<Option<TlsAcceptor>> {
+        match (&self.cert_file, &self.key_file) {
+            (Some(cert), Some(key)) => {
+                Ok(Some(Arc::new(public_server_tls(cert, key).context("[api] has no working TLS")?).into()))
+            }
+            (None, None) if self.listen.ip().is_loopback() => Ok(None),
+            (None, None) => bail!(
+                "[api] must listen on loopback, or have a `cert_file` and a `key_file`: tokens would cross the network in clear"
+            ),
+            _ => bail!("[api] needs both `cert_file` and `key_file`"),
+        }
     }
 }
 
-pub fn read_token(path: &Path) -> Result<String> {
-    let text = std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
-    let token = text.trim();
-    let is_fit = token.len() >= 16 && token.bytes().all(|byte| byte.is_ascii_graphic());
-    ensure!(is_fit, "{} must hold one token of at least 16 ASCII characters", path.display());
-    Ok(token.into())
+fn routes() -> Routes {
+    let alerts = Operation::view("/alerts", "The latest revision of each alert, oldest first");
+    Routes::default()
+        .with(Operation::view("/openapi.json", "This description").json(description))
+        .with(Operation::view("/status", "What is stored, and who is connected").json(status::status))
+        .with(Operation::view("/readings", "Stored readings").streams(&["text/csv"], history::readings))
+        .with(alerts.streams(&["application/jsonl"], history::alerts).of::<AlertJson>())
+        .merge(orders::routes())
+        .merge(replays::routes())
+        .merge(plans::routes())
+        .merge(samples::routes())
+        .merge(access::sessions::routes())
+        .merge(access::tokens::routes())
+        .pages(Access::Anyone, crate::console::public())
+        .pages(Access::Viewers, crate::console::pages())
+}
+
+async fn description(Extension(description): Extension<Arc<Value>>) -> Json<Arc<Value>> {
+    Json(description)
 }
 
 pub(crate) async fn serve(settings: &Settings, hub: Arc<Hub>, metrics: &Metrics) -> Result<()> {
-    let guard = (Arc::from(read_token(&settings.token_file)?), metrics.dropped("requests", "wrong_token"));
-    let frames = DefaultBodyLimit::max(replays::MAX_BODY);
-    let routes = Router::new()
-        .route("/api/v1/status", get(status::status))
-        .route("/api/v1/readings", get(history::readings))
-        .route("/api/v1/alerts", get(history::alerts))
-        .route("/api/v1/alerts/{id}/ack", post(orders::acknowledge))
-        .route("/api/v1/silences", get(orders::silences).post(orders::silence))
-        .route("/api/v1/silences/{id}", delete(orders::end_silence))
-        .route("/api/v1/replays/{name}", post(replays::replay).delete(replays::end).layer(frames))
-        .route("/api/v1/backfill", post(replays::backfill).layer(frames))
-        .route("/api/v1/retirements", post(orders::retire))
-        .merge(plans::routes())
-        .merge(crate::console::pages())
-        .layer(middleware::from_fn_with_state(guard, require_token))
-        .merge(crate::console::public())
+    let (tls, listen, Routes { router, entries }) = (settings.tls()?, settings.listen, routes());
+    let gate = Gate::new(hub.clone(), &read_token(&settings.token_file)?, tls.is_some(), metrics);
+    let router = router
+        .layer(Extension(Arc::new(openapi::describe(&entries))))
+        .layer(from_fn_with_state(Arc::new(gate), gate::front))
         .with_state(hub);
-    let listen = settings.listen;
     let listener =
         TcpListener::bind(listen).await.with_context(|| format!("cannot serve the API on {listen}"))?;
-    actix::spawn(axum::serve(listener, routes).into_future());
+    actix::spawn(server::run(listener, tls, router, metrics.dropped("connections", "crowded_out")));
     Ok(())
-}
-
-async fn require_token(
-    State((token, refused)): State<(Arc<str>, Counter)>,
-    request: Request,
-    next: Next,
-) -> Response {
-    let offered =
-        request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-    match offered {
-        Some((scheme, offered))
-            if scheme.eq_ignore_ascii_case("bearer") && offered.as_bytes().ct_eq(token.as_bytes()).into() =>
-        {
-            next.run(request).await
-        }
-        _ => {
-            refused.inc();
-            (
-                StatusCode::UNAUTHORIZED,
-                [(header::WWW_AUTHENTICATE, "Bearer")],
-                "the token is missing or wrong",
-            )
-                .into_response()
-        }
-    }
 }
 
 pub(crate) struct Failure(pub StatusCode, pub anyhow::Error);

@@ -7,13 +7,27 @@ use axum::http::StatusCode;
 use wattmesh_protocol::Key;
 use wattmesh_protocol::json::AlertJson;
 
-use super::{Ack, Failure, NewSilence, Retirement, Shared, Silence};
+use super::{Ack, Caller, Failure, NewSilence, Operation, Retirement, Routes, Shared, Silence};
 use crate::hub::errands::{Acknowledge, EndSilence, Silences};
 use crate::layout::HOME;
 
 const MAX_TEXT: usize = 1000;
 
 pub(super) type Answer<T> = Result<Json<T>, Failure>;
+
+pub(super) fn routes() -> Routes {
+    Routes::default()
+        .with(Operation::post("/alerts/{id}/ack", "Acknowledge an alert that is firing").json(acknowledge))
+        .with(Operation::view("/silences", "The silences in force").json(silences))
+        .with(Operation::post("/silences", "Keep matching alerts from the broker for a time").json(silence))
+        .with(Operation::delete("/silences/{id}", "End a silence early").json(end_silence))
+        .with(Operation::post("/retirements", "Stop waiting for an agent or a meter").json(retire))
+}
+
+/// The name to record for a call whose body may be left out.
+pub(super) fn signed(caller: &Caller, ack: Option<Json<Ack>>) -> Result<String, Failure> {
+    caller.sign(ack.and_then(|ack| ack.0.by))
+}
 
 fn or_refuse<T>(answer: Option<T>, status: StatusCode, refusal: &'static str) -> Answer<T> {
     answer.map(Json).ok_or_else(|| Failure(status, anyhow!(refusal)))
@@ -30,11 +44,11 @@ pub(super) fn check_text(text: &str) -> Result<(), Failure> {
 pub async fn acknowledge(
     State(hub): Shared,
     Path(id): Path<String>,
-    Json(Ack { by }): Json<Ack>,
+    caller: Caller,
+    ack: Option<Json<Ack>>,
 ) -> Answer<AlertJson> {
     let id = id.parse().map_err(|cause: &'static str| Failure(StatusCode::BAD_REQUEST, anyhow!(cause)))?;
-    check_text(&by)?;
-    let alert = hub.call(HOME, Acknowledge(id, by)).await?;
+    let alert = hub.call(HOME, Acknowledge(id, signed(&caller, ack)?)).await?;
     or_refuse(alert.map(AlertJson::from), StatusCode::NOT_FOUND, "no alert with that id is firing")
 }
 
@@ -42,9 +56,9 @@ pub async fn silences(State(hub): Shared) -> Answer<Vec<Silence>> {
     Ok(Json(hub.call(HOME, Silences).await?))
 }
 
-pub async fn silence(State(hub): Shared, Json(new): Json<NewSilence>) -> Answer<Silence> {
-    let texts = [&new.meter, &new.channel, &new.comment].into_iter().flatten();
-    texts.chain([&new.by]).try_for_each(|text| check_text(text))?;
+pub async fn silence(State(hub): Shared, caller: Caller, Json(mut new): Json<NewSilence>) -> Answer<Silence> {
+    new.by = Some(caller.sign(new.by)?);
+    [&new.meter, &new.channel, &new.comment].into_iter().flatten().try_for_each(|text| check_text(text))?;
     or_refuse(hub.call(HOME, new).await?, StatusCode::CONFLICT, "there are too many silences; end some")
 }
 

@@ -3,13 +3,12 @@
 use std::sync::Arc;
 
 use anyhow::anyhow;
+use axum::Json;
 use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
-use axum::routing::{get, post};
-use axum::{Json, Router};
 
-use super::orders::{Answer, check_text};
-use super::{Ack, Failure, Shared};
+use super::orders::{Answer, signed};
+use super::{Ack, Caller, Failure, Operation, Routes, Shared};
 use crate::hub::Hub;
 use crate::hub::calls::ShowPlans;
 use crate::hub::errands::ChangePlan;
@@ -17,15 +16,17 @@ use crate::layout::{HOME, PartitionSet};
 use crate::plans::types::{NewPlan, PlanChange, PlanStatus, PlanText};
 use crate::plans::{Act, MAX_PLANS, Registry, Spec, check_name};
 
-pub fn routes() -> Router<Arc<Hub>> {
-    Router::new()
-        .route("/api/v1/plans", get(list).post(create))
-        .route("/api/v1/plans/{name}", get(show).post(edit).delete(delete))
-        .route("/api/v1/plans/{name}/text", get(text))
-        .route("/api/v1/plans/{name}/start", post(start))
-        .route("/api/v1/plans/{name}/stop", post(stop))
-        .route("/api/v1/plan-changes", get(changes))
-        .merge(super::samples::routes())
+pub fn routes() -> Routes {
+    Routes::default()
+        .with(Operation::view("/plans", "The plans, with their counts").json(list))
+        .with(Operation::post("/plans", "Create a plan").json(create))
+        .with(Operation::view("/plans/{name}", "A plan's counts").json(show))
+        .with(Operation::post("/plans/{name}", "Edit a plan").json(edit))
+        .with(Operation::delete("/plans/{name}", "Delete a plan").json(delete))
+        .with(Operation::get("/plans/{name}/text", "A plan's text, with any secrets in it").json(text))
+        .with(Operation::post("/plans/{name}/start", "Start a plan").json(start))
+        .with(Operation::post("/plans/{name}/stop", "Stop a plan").json(stop))
+        .with(Operation::view("/plan-changes", "Who changed the plans, and when").json(changes))
 }
 
 pub(super) fn wrong(cause: anyhow::Error) -> Failure {
@@ -47,7 +48,6 @@ async fn change(
     by: String,
     decide: impl Fn(&Registry, &str) -> Result<Act, Failure>,
 ) -> Answer<PlanChange> {
-    check_text(&by)?;
     let mut made = None;
     loop {
         let registry = hub.plans.refresh(hub).await?;
@@ -74,9 +74,9 @@ fn define(registry: &Registry, name: &str, spec: &Spec) -> Result<Act, Failure> 
     registry.check_files(name, spec).map_err(wrong).map(|()| registry.book.define(name, spec))
 }
 
-async fn create(State(hub): Shared, Json(new): Json<NewPlan>) -> Answer<PlanChange> {
+async fn create(State(hub): Shared, caller: Caller, Json(new): Json<NewPlan>) -> Answer<PlanChange> {
     let spec = accept(&hub, &new)?;
-    change(&hub, new.name, new.by, move |registry, name| match &registry.book.plans {
+    change(&hub, new.name, caller.sign(new.by)?, move |registry, name| match &registry.book.plans {
         plans if plans.contains_key(name) => {
             conflict(format!("there is already a plan named {name}; edit it"))
         }
@@ -88,12 +88,17 @@ async fn create(State(hub): Shared, Json(new): Json<NewPlan>) -> Answer<PlanChan
     .await
 }
 
-async fn edit(State(hub): Shared, Path(name): Path<String>, Json(new): Json<NewPlan>) -> Answer<PlanChange> {
+async fn edit(
+    State(hub): Shared,
+    Path(name): Path<String>,
+    caller: Caller,
+    Json(new): Json<NewPlan>,
+) -> Answer<PlanChange> {
     if new.name != name {
         return Err(wrong(anyhow!("a plan cannot be renamed")));
     }
     let spec = accept(&hub, &new)?;
-    change(&hub, name, new.by, move |registry, name| {
+    change(&hub, name, caller.sign(new.by)?, move |registry, name| {
         let latest = registry.book.plans.get(name).ok_or_else(|| unknown(name))?.latest().number;
         if new.replaces.is_some_and(|revision| revision != latest) {
             return conflict(format!("someone else has edited {name} meanwhile"));
@@ -113,25 +118,28 @@ async fn order(hub: &Arc<Hub>, name: String, by: String, act: Act) -> Answer<Pla
 async fn start(
     State(hub): Shared,
     Path(name): Path<String>,
-    Json(Ack { by }): Json<Ack>,
+    caller: Caller,
+    ack: Option<Json<Ack>>,
 ) -> Answer<PlanChange> {
-    order(&hub, name, by, Act::Start).await
+    order(&hub, name, signed(&caller, ack)?, Act::Start).await
 }
 
 async fn stop(
     State(hub): Shared,
     Path(name): Path<String>,
-    Json(Ack { by }): Json<Ack>,
+    caller: Caller,
+    ack: Option<Json<Ack>>,
 ) -> Answer<PlanChange> {
-    order(&hub, name, by, Act::Stop).await
+    order(&hub, name, signed(&caller, ack)?, Act::Stop).await
 }
 
 async fn delete(
     State(hub): Shared,
     Path(name): Path<String>,
+    caller: Caller,
     Query(Ack { by }): Query<Ack>,
 ) -> Answer<PlanChange> {
-    order(&hub, name, by, Act::Delete).await
+    order(&hub, name, caller.sign(by)?, Act::Delete).await
 }
 
 /// Asks the nodes that run them.

@@ -13,7 +13,7 @@ use wattmesh_protocol::delivery::{Parcel, Receipt};
 use wattmesh_protocol::frame::{Frame, MAX_PAYLOAD, Standing};
 use wattmesh_protocol::{Period, SECOND};
 
-use super::{Failure, Shared};
+use super::{Failure, Operation, Routes, Shared};
 use crate::detection::replays::BACKFILL;
 pub use crate::detection::replays::PREFIX;
 use crate::hub::errands::EndReplay;
@@ -28,16 +28,23 @@ pub const PULSE: Period = Period(SECOND);
 
 type Receipts = Result<Json<Vec<Receipt>>, Failure>;
 
-pub(super) async fn replay(State(hub): Shared, Path(name): Path<String>, body: Bytes) -> Receipts {
+pub(super) fn routes() -> Routes {
+    Routes::default()
+        .with(Operation::post("/replays/{name}", "Send frames of a replay").limit(MAX_BODY).json(replay))
+        .with(Operation::delete("/replays/{name}", "End a replay, and resolve its alerts").json(end))
+        .with(Operation::post("/backfill", "Send frames of past readings").limit(MAX_BODY).json(backfill))
+}
+
+async fn replay(State(hub): Shared, Path(name): Path<String>, body: Bytes) -> Receipts {
     deliver(hub, sender(&name)?, body).await
 }
 
-pub(super) async fn backfill(State(hub): Shared, body: Bytes) -> Receipts {
+async fn backfill(State(hub): Shared, body: Bytes) -> Receipts {
     deliver(hub, BACKFILL.into(), body).await
 }
 
 /// Home comes last, since it resolves the alerts that it has heard of.
-pub(super) async fn end(State(hub): Shared, Path(name): Path<String>) -> Result<Json<()>, Failure> {
+async fn end(State(hub): Shared, Path(name): Path<String>) -> Result<Json<()>, Failure> {
     let end = EndReplay(sender(&name)?);
     hub.call_each(hub.layout.all().skip(1), end.clone()).await?;
     hub.settle().await?;

@@ -4,24 +4,25 @@ use std::fmt;
 use std::sync::Arc;
 
 use anyhow::anyhow;
+use axum::Json;
 use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
-use axum::routing::get;
-use axum::{Json, Router};
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use wattmesh_analytics::bernoulli::{Sample, Span};
 use wattmesh_analytics::estimate::{self, Estimate, Figure};
+use wattmesh_protocol::json::Time;
 use wattmesh_protocol::{Instant, timestamp};
 
 use super::orders::Answer;
 use super::plans::{unknown, wrong};
-use super::{Failure, Shared};
+use super::{Failure, Operation, Routes, Shared};
 pub use crate::destinations::ReadingJson;
 use crate::hub::Hub;
 use crate::plans::{Pick, ShowSamples, Summary};
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Window {
     pub start: Edge,
     /// It is not included.
@@ -31,20 +32,20 @@ pub struct Window {
     pub sampled: usize,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(untagged)]
 pub enum Edge {
     Reading(u64),
-    Time(Timestamp),
+    Time(#[schemars(with = "Time")] Timestamp),
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct WindowSample {
     pub window: Window,
     pub readings: Vec<ReadingJson<'static>>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct EstimatesFilter {
     pub window: String,
@@ -53,15 +54,14 @@ pub struct EstimatesFilter {
     pub quantiles: String,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Estimates {
     pub window: Window,
     pub confidence: f64,
     pub estimates: Vec<ChannelEstimate>,
 }
 
-/// The fields of an [`Estimate`].
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct ChannelEstimate {
     pub channel: Arc<str>,
     pub unit: Arc<str>,
@@ -74,7 +74,7 @@ pub struct ChannelEstimate {
     pub thinned: bool,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Quantile {
     pub quantile: f64,
     #[serde(flatten)]
@@ -116,11 +116,11 @@ impl From<Estimate> for ChannelEstimate {
     }
 }
 
-pub(super) fn routes() -> Router<Arc<Hub>> {
-    Router::new()
-        .route("/api/v1/plans/{name}/samples", get(windows))
-        .route("/api/v1/plans/{name}/samples/{window}", get(sample))
-        .route("/api/v1/plans/{name}/estimates", get(estimates))
+pub(super) fn routes() -> Routes {
+    Routes::default()
+        .with(Operation::view("/plans/{name}/samples", "The windows that a plan keeps").json(windows))
+        .with(Operation::view("/plans/{name}/samples/{window}", "A window's sample").json(sample))
+        .with(Operation::view("/plans/{name}/estimates", "Estimates from a window's sample").json(estimates))
 }
 
 async fn ask(

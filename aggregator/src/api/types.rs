@@ -5,11 +5,18 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use wattmesh_formats::output::CsvWriter;
+use wattmesh_protocol::json::Time;
 use wattmesh_protocol::{Alert, AlertKind, Millis, Period, Scope};
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct ApiError {
+    pub error: String,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Status {
     pub name: Arc<str>,
     /// False while a partition is unavailable. The counts then leave its share out.
@@ -29,14 +36,14 @@ pub struct Status {
     pub cluster: Option<ClusterStatus>,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct ClusterStatus {
     pub partitions: Vec<PartitionStatus>,
     /// The node that was asked, and those that answered for a partition.
     pub nodes: BTreeMap<Arc<str>, NodeStatus>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct PartitionStatus {
     pub number: u8,
     /// The last to say that it has it.
@@ -46,7 +53,7 @@ pub struct PartitionStatus {
     pub unavailable: Option<String>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct NodeStatus {
     /// What it uses where the other end can.
     pub prefers: TransportStatus,
@@ -54,16 +61,17 @@ pub struct NodeStatus {
     pub links: BTreeMap<Arc<str>, TransportStatus>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct TransportStatus {
     /// `rdma` or `quic`.
     pub transport: String,
     pub reason: String,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct AgentStatus {
     pub readings: u64,
+    #[schemars(with = "Option<Time>")]
     pub last_batch: Option<Timestamp>,
     /// `None` while it is not connected.
     pub gateway: Option<Arc<str>>,
@@ -73,14 +81,15 @@ pub struct AgentStatus {
     pub offline: bool,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Ack {
-    pub by: String,
+    /// The name to record, which is by default the token's. Only the token in `token_file` may give another.
+    pub by: Option<String>,
 }
 
-/// The fields are those of a [`Silence`](super::Silence).
-#[derive(Debug, Serialize, Deserialize)]
+/// `meter` and `channel` are patterns with `*` and `?`. What is left out matches all.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewSilence {
     pub meter: Option<String>,
@@ -88,35 +97,40 @@ pub struct NewSilence {
     pub kind: Option<AlertKind>,
     #[serde(rename = "for")]
     pub length: Period,
-    pub by: String,
+    /// The name to record, which is by default the token's. Only the token in `token_file` may give another.
+    pub by: Option<String>,
     pub comment: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Retirement {
     Agent(Arc<str>),
     Meter(Arc<str>),
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ReadingsFilter {
     pub meter: Option<String>,
     pub channel: Option<String>,
+    #[schemars(with = "Option<Time>")]
     pub from: Option<Timestamp>,
+    #[schemars(with = "Option<Time>")]
     pub to: Option<Timestamp>,
     pub outliers: bool,
     pub flags: bool,
     pub weights: bool,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct AlertsFilter {
     pub meter: Option<String>,
     /// These two bound when the alert started.
+    #[schemars(with = "Option<Time>")]
     pub from: Option<Timestamp>,
+    #[schemars(with = "Option<Time>")]
     pub to: Option<Timestamp>,
     pub firing: bool,
 }

@@ -7,6 +7,8 @@ use axum::body::Body;
 use wattmesh_protocol::to_bytes;
 
 use super::tenure::Tell;
+use crate::api::access::sessions::LogOut;
+use crate::api::access::tokens::{Grant, ReadBook, Revoke};
 use crate::api::{AlertsFilter, NewSilence, ReadingsFilter, Retirement};
 use crate::hub::calls::{Brief, Introduce, Prepare, ReadItems, ReadPages, Settle, ShowPlans};
 use crate::hub::errands::{
@@ -32,7 +34,8 @@ pub async fn answer(hub: &Arc<Hub>, partition: Arc<Partition>, name: &str, reque
         };
     }
     dispatch! {
-        calls: Deliver, Tell, HearGateways, Settle, Prepare, Describe, Introduce, Acknowledge, Silences, NewSilence,
+        calls: ReadBook, Grant, Revoke, LogOut,
+            Deliver, Tell, HearGateways, Settle, Prepare, Describe, Introduce, Acknowledge, Silences, NewSilence,
             EndSilence, Retirement, EndReplay, ChangePlan, Brief, ShowPlans, ReadItems, ReadPages, AskSite, ShowSamples,
             Select;
         queries: ReadingsFilter, AlertsFilter

@@ -5,6 +5,7 @@
 //! | `meter/NAME` | Which agent has the name |
 //! | `plan/NUMBER` | A change to a plan |
 //! | `silence/ID` | A silence, until it ends |
+//! | `access/…` | A token's hash, its revocation, or its ended sessions |
 //! | `owner/PARTITION` | The node that has it, always in home's |
 
 use std::collections::BTreeMap;
@@ -35,6 +36,7 @@ pub fn record(pen: &mut Pen, decisions: &[Decision]) -> Result<()> {
         .filter_map(|decision| {
             let key = match decision {
                 Decision::Claim(claim) => format!("meter/{}", claim.stored),
+                Decision::Access(change) => format!("access/{}", change.key()),
                 Decision::Plan(change) => format!("plan/{}", change.number),
                 Decision::Order(_, Order::Silence(silence)) => format!("silence/{}", silence.id),
                 Decision::Order(_, Order::EndSilence(id)) => return Some((format!("silence/{id}"), None)),
@@ -53,7 +55,9 @@ pub fn load(pen: &mut Pen) -> Result<(Control, Vec<Silence>)> {
     let offsets = pen.extent(&topic)?;
     pen.topics.read(&topic, pen.partition, offsets, |message| {
         match key(message) {
-            Some(("meter" | "plan", _)) => content(message)?.into_iter().for_each(|one| control.restore(one)),
+            Some(("meter" | "plan" | "access", _)) => {
+                content(message)?.into_iter().for_each(|one| control.restore(one))
+            }
             Some(("silence", id)) => _ = silences.insert(id.parse::<u64>().ok(), content(message)?),
             _ => {}
         }

@@ -1,16 +1,17 @@
 //! Who asks for a page, and by which clock.
 
-use std::convert::Infallible;
 use std::sync::Arc;
 
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
-use axum::http::{Uri, header};
+use axum::http::{StatusCode, Uri, header};
 use jiff::tz::TimeZone;
 use maud::{Markup, html};
 use wattmesh_analytics::wording::length;
 use wattmesh_node::clock;
 use wattmesh_protocol::{Millis, SECOND, timestamp};
+
+use crate::api::Caller;
 
 /// The page's script sets it.
 const ZONE_COOKIE: &str = "wattmesh_zone=";
@@ -27,13 +28,20 @@ pub struct Visit {
 }
 
 impl<S: Sync> FromRequestParts<S> for Visit {
-    type Rejection = Infallible;
+    type Rejection = StatusCode;
 
-    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Visit, Infallible> {
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Visit, StatusCode> {
+        let caller = Caller::from_request_parts(parts, state).await?;
         let cookies = parts.headers.get_all(header::COOKIE).into_iter().flat_map(|line| line.to_str());
         let zone = cookies.flat_map(|line| line.split("; ")).find_map(|one| one.strip_prefix(ZONE_COOKIE));
         let zone = zone.and_then(|name| TimeZone::get(name).ok()).unwrap_or(TimeZone::UTC);
-        Ok(Visit { name: "admin".into(), is_admin: true, zone, now: clock::wall(), uri: parts.uri.clone() })
+        Ok(Visit {
+            is_admin: caller.is_admin(),
+            name: caller.name,
+            zone,
+            now: clock::wall(),
+            uri: parts.uri.clone(),
+        })
     }
 }
 

@@ -3,13 +3,16 @@
 use std::borrow::Cow;
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use wattmesh_protocol::json::Time;
 use wattmesh_protocol::{Reading, Series, timestamp};
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct ReadingJson<'a> {
     pub meter: Cow<'a, str>,
     pub channel: Cow<'a, str>,
+    #[schemars(with = "Time")]
     pub time: Timestamp,
     /// `None` unless it is finite.
     pub value: Option<f64>,

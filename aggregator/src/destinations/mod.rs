@@ -7,7 +7,7 @@ mod influx;
 mod json;
 pub mod kafka;
 mod mqtt;
-mod tls;
+pub mod tls;
 
 use std::path::{Component, Path, PathBuf};
 use std::time::Duration;

@@ -1,11 +1,13 @@
 //! A stretch of time in which some alerts are stored but not published.
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use wattmesh_protocol::json::Time;
 use wattmesh_protocol::{Alert, AlertKind, Scope};
 use wildmatch::WildMatch;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Silence {
     pub id: u64,
     /// Patterns with `*` and `?`. What is left out matches all.
@@ -14,7 +16,9 @@ pub struct Silence {
     pub kind: Option<AlertKind>,
     pub by: String,
     pub comment: Option<String>,
+    #[schemars(with = "Time")]
     pub start: Timestamp,
+    #[schemars(with = "Time")]
     pub end: Timestamp,
 }
 

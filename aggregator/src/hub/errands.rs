@@ -161,7 +161,7 @@ impl Errand for NewSilence {
         }
         let (id, now) = (desk.next_silence(), clock::wall());
         let (start, end) = (timestamp(now), timestamp(now + length.0));
-        let silence = Silence { id, meter, channel, kind, by, comment, start, end };
+        let silence = Silence { id, meter, channel, kind, by: by.unwrap_or_default(), comment, start, end };
         writer.order(Order::Silence(silence.clone())).map(|()| Some(silence))
     }
 }

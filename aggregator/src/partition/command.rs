@@ -15,6 +15,7 @@ use wattmesh_protocol::frame::Standing;
 use super::control::Order;
 use super::record::Event;
 use super::store::Store;
+use crate::api::access::book;
 use crate::detection::replays::Origin;
 use crate::home::assembly::{Cover, Part};
 use crate::home::roster::{Link, Sighting};
@@ -32,6 +33,7 @@ pub enum Command {
     // The rest are for the home partition.
     Sight(Sighting),
     ChangePlan(plans::Change),
+    ChangeAccess(book::Change),
     /// From another partition.
     Hear(u8, Vec<Part>),
     /// Time has passed for the frames that wait for their parts.
@@ -81,6 +83,7 @@ impl Command {
             Command::EndReplay(replay) => store.note(Event::ReplayEnded(replay))?,
             Command::Sight(sighting) => store.note(Event::Sighted(sighting))?,
             Command::ChangePlan(change) => store.change_plan(change),
+            Command::ChangeAccess(change) => store.change_access(change),
             Command::Hear(partition, parts) => {
                 for part in parts {
                     store.assemble(|assembly| assembly.part(partition, part))?;

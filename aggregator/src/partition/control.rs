@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use wattmesh_protocol::{Acknowledgement, AlertId, Millis};
 
+use crate::api::access::book;
 use crate::detection::names::{Claim, Names};
 use crate::home::silence::Silence;
 use crate::plans;
@@ -16,6 +17,7 @@ pub enum Decision {
     /// It takes effect at this offset of the main log, if that has an [`Ordered`](crate::partition::record::Event::Ordered) there.
     Order(u64, Order),
     Plan(plans::Change),
+    Access(book::Change),
 }
 
 /// What an operator has asked for.
@@ -42,6 +44,7 @@ impl Order {
 #[derive(Default)]
 pub struct Control {
     pub names: Names,
+    pub access: book::Book,
     /// By their place in the main log.
     pub orders: BTreeMap<u64, Order>,
     /// By number.
@@ -52,6 +55,7 @@ impl Control {
     pub fn restore(&mut self, decision: Decision) {
         match decision {
             Decision::Claim(claim) => self.names.restore(claim),
+            Decision::Access(change) => self.access.apply(change),
             Decision::Order(place, order) => _ = self.orders.insert(place, order),
             Decision::Plan(change) => _ = self.plan_changes.insert(change.number, change),
         }

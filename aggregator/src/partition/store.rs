@@ -20,6 +20,7 @@ use super::damage::{Damage, Stretches};
 use super::journal::Journal;
 use super::record::{Event, Item, LOG_VERSION, Record, Summary};
 use super::state::State;
+use crate::api::access::book;
 use crate::detection::Word;
 use crate::detection::names::Names;
 use crate::detection::replays::Origin;
@@ -44,6 +45,7 @@ pub struct Store {
     checkpoint_due: u64,
     pub state: State,
     pub names: Names,
+    pub access: book::Book,
     plan_changes: Arc<Vec<plans::Change>>,
     /// Those that the control log has yet to take.
     pub decisions: Vec<Decision>,
@@ -108,7 +110,7 @@ impl Store {
     pub fn open(
         folder: &Path,
         (number, layout): (u8, Layout),
-        Control { names, orders, plan_changes }: Control,
+        Control { names, access, orders, plan_changes }: Control,
         outbox: Option<Outbox>,
         metrics: &Metrics,
     ) -> Result<Store> {
@@ -127,6 +129,7 @@ impl Store {
             checkpoint_due: applied.offset + SEGMENT_BYTES,
             state,
             names,
+            access,
             plan_changes: Arc::new(plan_changes.into_values().collect()),
             decisions: Vec::new(),
             damage: Damage::new(damage, metrics.dropped("readings", "damaged")),
@@ -266,6 +269,11 @@ impl Store {
             self.decisions.push(Decision::Plan(change.clone()));
             Arc::make_mut(&mut self.plan_changes).push(change);
         }
+    }
+
+    pub fn change_access(&mut self, change: book::Change) {
+        self.decisions.push(Decision::Access(change.clone()));
+        self.access.apply(change);
     }
 
     pub fn plan_changes(&self) -> &[plans::Change] {

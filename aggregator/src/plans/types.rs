@@ -3,35 +3,39 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use wattmesh_protocol::json::Time;
 
 /// Creates a plan, or edits it.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewPlan {
     pub name: String,
     pub text: String,
-    pub by: String,
+    /// The name to record, which is by default the token's. Only the token in `token_file` may give another.
+    pub by: Option<String>,
     /// An edit is refused if this is no longer the latest revision.
     pub replaces: Option<u64>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct PlanText {
     pub revision: u64,
     pub text: String,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct PlanChange {
     pub number: u64,
+    #[schemars(with = "Time")]
     pub time: Timestamp,
     pub plan: String,
     pub action: String,
     pub by: String,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct PlanStatus {
     pub name: String,
     pub running: bool,
@@ -49,7 +53,7 @@ pub struct PlanStatus {
 }
 
 /// What has passed between a plan and a cluster's partitions.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Traffic {
     /// The messages of `bernoulli`: calls to sites, their replies, and the readings in those.
     pub calls: u64,
@@ -68,7 +72,7 @@ impl std::ops::AddAssign for Traffic {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct StageStatus {
     pub kind: String,
     #[serde(rename = "in")]
@@ -78,7 +82,7 @@ pub struct StageStatus {
     pub held: u64,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct DestinationStatus {
     pub name: String,
     pub kind: String,
@@ -94,8 +98,9 @@ pub struct DestinationStatus {
     pub last_error: Option<LastError>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct LastError {
+    #[schemars(with = "Time")]
     pub time: Timestamp,
     pub cause: String,
 }

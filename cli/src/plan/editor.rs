@@ -9,7 +9,7 @@ use wattmesh_aggregator::api::PlanText;
 
 use crate::client::Client;
 
-pub fn run(client: &Client, name: &str, by: &str) -> Result<()> {
+pub fn run(client: &Client, name: &str, by: Option<String>) -> Result<()> {
     let PlanText { revision, text } =
         serde_json::from_reader(client.get(&format!("plans/{name}/text"), &())?)?;
     // Only its owner can read it, since a plan may hold secrets.

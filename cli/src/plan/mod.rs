@@ -116,8 +116,14 @@ fn load(file: &Path) -> Result<(String, PlanSpec)> {
     Ok((text, spec))
 }
 
-fn edit(client: &Client, name: &str, file: &Path, by: &str, replaces: Option<u64>) -> Result<PlanChange> {
-    let new = NewPlan { name: name.into(), text: load(file)?.0, by: by.into(), replaces };
+fn edit(
+    client: &Client,
+    name: &str,
+    file: &Path,
+    by: Option<String>,
+    replaces: Option<u64>,
+) -> Result<PlanChange> {
+    let new = NewPlan { name: name.into(), text: load(file)?.0, by, replaces };
     client.post(&format!("plans/{name}"), &new)
 }
 
@@ -156,9 +162,9 @@ impl Plan {
                 )
             }
             Plan::Edit { name, file: Some(file), who } => {
-                say("Edited", edit(&client()?, &name, &file, &who.by, None)?)
+                say("Edited", edit(&client()?, &name, &file, who.by, None)?)
             }
-            Plan::Edit { name, file: None, who } => editor::run(&client()?, &name, &who.by),
+            Plan::Edit { name, file: None, who } => editor::run(&client()?, &name, who.by),
             Plan::Start(Named { name, who: Who { by } }) => {
                 say("Started", client()?.post(&format!("plans/{name}/start"), &Ack { by })?)
             }

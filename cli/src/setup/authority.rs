@@ -1,5 +1,7 @@
 //! The mesh's certificate authority.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result};
 use rcgen::{
     BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
@@ -8,7 +10,9 @@ use rcgen::{
 use wattmesh_node::identity::Role;
 
 use super::folder::{Folder, hex};
-use crate::settings::AuthorityFiles;
+use crate::settings::Settings;
+
+const DAY: Duration = Duration::from_hours(24);
 
 pub struct Authority {
     certificate: String,
@@ -21,7 +25,8 @@ impl Authority {
         Ok(Authority { certificate: Authority::params(&key)?.self_signed(&key)?.pem(), key })
     }
 
-    pub fn load(files: &AuthorityFiles) -> Result<Authority> {
+    pub fn load(settings: &Settings) -> Result<Authority> {
+        let files = settings.authority.as_ref().context("the settings have no [authority]")?;
         let read = |path| std::fs::read_to_string(path).with_context(|| format!("cannot read {path:?}"));
         let key = KeyPair::from_pem(&read(&files.key_file)?)
             .with_context(|| files.key_file.display().to_string())?;
@@ -55,11 +60,26 @@ impl Authority {
         }
         let mut params = params(name, names, 20)?;
         params.extended_key_usages = uses;
+        self.sign(params, &format!("pki/{role}"), folder)
+    }
+
+    /// The same for a server that browsers visit. It has no role, so it opens no link of the mesh.
+    pub fn certify(&self, hosts: Vec<String>, folder: &mut Folder) -> Result<()> {
+        let mut params = params("wattmesh console", hosts, 0)?;
+        // Apple's systems refuse one that lasts over 825 days.
+        let now = std::time::SystemTime::now();
+        (params.not_before, params.not_after) = ((now - DAY).into(), (now + 820 * DAY).into());
+        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+        params.use_authority_key_identifier_extension = true;
+        self.sign(params, "api", folder)
+    }
+
+    fn sign(&self, mut params: CertificateParams, stem: &str, folder: &mut Folder) -> Result<()> {
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         let key = KeyPair::generate()?;
         let certificate = params.signed_by(&key, &Issuer::new(Authority::params(&self.key)?, &self.key))?;
-        folder.add_public(&format!("pki/{role}.pem"), certificate.pem());
-        folder.add_secret(&format!("pki/{role}.key"), key.serialize_pem());
+        folder.add_public(&format!("{stem}.pem"), certificate.pem());
+        folder.add_secret(&format!("{stem}.key"), key.serialize_pem());
         Ok(())
     }
 }

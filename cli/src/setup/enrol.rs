@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use toml_edit::value;
 use wattmesh_aggregator::api::read_token;
 use wattmesh_node::identity::{Role, check_name};
@@ -60,7 +60,7 @@ impl Enrol {
                 );
             }
         }
-        let authority = Authority::load(cli.authority.as_ref().context("the settings have no [authority]")?)?;
+        let authority = Authority::load(cli)?;
         authority.add_certificate(&mut folder);
         authority.issue(role, &name, &mut folder)?;
         folder.add_public(&format!("{role}.toml"), settings.to_string());

@@ -1,10 +1,12 @@
 //! Commands that write certificates and settings.
 
 mod authority;
+mod certify;
 mod enrol;
 mod folder;
 mod init;
 
+pub use certify::Certify;
 pub use enrol::Enrol;
 pub use init::Init;
 use toml_edit::DocumentMut;
