@@ -7,6 +7,7 @@
 //! Wait for a condition with [`until`], never for a length of time. Each process is killed when it is
 //! dropped, and a test that fails shows what they all logged.
 
+mod api;
 mod broker;
 mod browser;
 mod cable;
@@ -30,6 +31,7 @@ mod soft_roce;
 mod subscriber;
 mod wait;
 
+pub use api::{Answer, Api};
 pub use broker::Broker;
 pub use browser::{Browser, keys};
 pub use cable::{Cable, p1_telegram};

@@ -72,6 +72,13 @@ impl Node {
         self.setting("listen")
     }
 
+    /// That in an aggregator's `token_file`.
+    pub fn token(&self) -> String {
+        let file =
+            self.config.with_file_name("").join(self.settings()["api"]["token_file"].as_str().unwrap());
+        fs::read_to_string(file).unwrap().trim().into()
+    }
+
     /// A file or a folder in its `state_dir`.
     pub fn state(&self, name: &str) -> PathBuf {
         self.config.with_file_name("").join(self.setting("state_dir")).join(name)

@@ -1,5 +1,6 @@
 //! What the mesh promises, tried on real processes. One program, because each costs a link.
 
+mod access;
 mod certificates;
 #[cfg(feature = "kafka")]
 mod cluster;

@@ -9,4 +9,5 @@ mod recovery;
 mod sampling;
 mod settings;
 mod takeover;
+mod tokens;
 mod verbs;
