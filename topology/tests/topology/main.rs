@@ -1,0 +1,6 @@
+//! The grid's model and its detectors, in one process.
+
+#![allow(clippy::unwrap_used, reason = "in a test, an `unwrap` is an assertion")]
+
+mod model;
+mod traces;
