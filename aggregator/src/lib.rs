@@ -16,6 +16,7 @@ mod cluster;
 mod console;
 mod destinations;
 mod detection;
+mod grids;
 mod home;
 mod hub;
 mod ingress;
@@ -141,6 +142,7 @@ impl Daemon for Aggregator {
             publisher: broker
                 .clone()
                 .filter(|_| config.mqtt.as_ref().is_some_and(|mqtt| mqtt.alerts.unwrap_or(true))),
+            grids: Arc::new(grids::Workshop::new(state_dir)),
             metrics: metrics.clone(),
         };
         let kafka = peers.as_ref().map(|peers| peers.kafka());
@@ -158,6 +160,7 @@ impl Daemon for Aggregator {
             open_alone(&hub, &setup, state_dir).await?;
         }
         actix::spawn(Plans::follow(hub.clone()));
+        actix::spawn(grids::prepare(hub.clone()));
         actix::spawn(hub.clone().report_gateways(config.liveness.tick()));
 
         let listener = Listener::bind(config.listen, &identity, Hop::GatewayToAggregator, offload, &metrics)?;

@@ -16,6 +16,7 @@ mod settings;
 mod setup;
 mod status;
 mod token;
+mod topology;
 
 use std::io;
 use std::path::PathBuf;
@@ -77,6 +78,8 @@ enum Command {
     /// Filter and sample the stored stream, and send it or its alerts elsewhere
     #[command(subcommand)]
     Plan(plan::Plan),
+    /// Import, change and trace the grid that the meters are on, as of any time
+    Topology(topology::Topology),
 }
 
 fn run(Arguments { config, command }: Arguments) -> Result<()> {
@@ -95,6 +98,7 @@ fn run(Arguments { config, command }: Arguments) -> Result<()> {
         Command::Alerts(alerts) => alerts.run(&client()?),
         Command::Replay(replay) => replay.run(&client()?),
         Command::Retire(retire) => retire.run(&client()?),
+        Command::Topology(topology) => topology.run(&client()?),
         Command::Plan(plan) => plan.run(client),
     }
 }

@@ -12,6 +12,7 @@ mod broker;
 mod browser;
 mod cable;
 mod checkout;
+pub mod chronicle;
 #[cfg(feature = "kafka")]
 mod cluster;
 mod endpoint;

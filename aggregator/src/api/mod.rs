@@ -10,6 +10,7 @@ mod routes;
 pub mod samples;
 mod server;
 mod status;
+pub mod topology;
 mod types;
 
 use std::net::SocketAddr;
@@ -84,6 +85,7 @@ fn routes() -> Routes {
         .merge(replays::routes())
         .merge(plans::routes())
         .merge(samples::routes())
+        .merge(topology::routes())
         .merge(access::sessions::routes())
         .merge(access::tokens::routes())
         .pages(Access::Anyone, crate::console::public())

@@ -10,6 +10,7 @@ use super::tenure::Tell;
 use crate::api::access::sessions::LogOut;
 use crate::api::access::tokens::{Grant, ReadBook, Revoke};
 use crate::api::{AlertsFilter, NewSilence, ReadingsFilter, Retirement};
+use crate::grids::Consult;
 use crate::hub::calls::{Brief, Introduce, Prepare, ReadItems, ReadPages, Settle, ShowPlans};
 use crate::hub::errands::{
     Acknowledge, ChangePlan, Deliver, Describe, EndReplay, EndSilence, HearGateways, Silences,
@@ -35,6 +36,7 @@ pub async fn answer(hub: &Arc<Hub>, partition: Arc<Partition>, name: &str, reque
     }
     dispatch! {
         calls: ReadBook, Grant, Revoke, LogOut,
+            Consult,
             Deliver, Tell, HearGateways, Settle, Prepare, Describe, Introduce, Acknowledge, Silences, NewSilence,
             EndSilence, Retirement, EndReplay, ChangePlan, Brief, ShowPlans, ReadItems, ReadPages, AskSite, ShowSamples,
             Select;

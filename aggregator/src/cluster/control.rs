@@ -6,6 +6,7 @@
 //! | `plan/NUMBER` | A change to a plan |
 //! | `silence/ID` | A silence, until it ends |
 //! | `access/…` | A token's hash, its revocation, or its ended sessions |
+//! | `grid/NUMBER`, `grid/NUMBER/…` | A version of a grid, and its pieces |
 //! | `owner/PARTITION` | The node that has it, always in home's |
 
 use std::collections::BTreeMap;
@@ -37,6 +38,7 @@ pub fn record(pen: &mut Pen, decisions: &[Decision]) -> Result<()> {
             let key = match decision {
                 Decision::Claim(claim) => format!("meter/{}", claim.stored),
                 Decision::Access(change) => format!("access/{}", change.key()),
+                Decision::Grid(deposit) => format!("grid/{}", deposit.key()),
                 Decision::Plan(change) => format!("plan/{}", change.number),
                 Decision::Order(_, Order::Silence(silence)) => format!("silence/{}", silence.id),
                 Decision::Order(_, Order::EndSilence(id)) => return Some((format!("silence/{id}"), None)),
@@ -55,7 +57,7 @@ pub fn load(pen: &mut Pen) -> Result<(Control, Vec<Silence>)> {
     let offsets = pen.extent(&topic)?;
     pen.topics.read(&topic, pen.partition, offsets, |message| {
         match key(message) {
-            Some(("meter" | "plan" | "access", _)) => {
+            Some(("meter" | "grid" | "plan" | "access", _)) => {
                 content(message)?.into_iter().for_each(|one| control.restore(one))
             }
             Some(("silence", id)) => _ = silences.insert(id.parse::<u64>().ok(), content(message)?),

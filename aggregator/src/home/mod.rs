@@ -17,12 +17,14 @@ use self::desk::{Desk, News};
 use self::roster::Roster;
 use crate::detection::Word;
 use crate::detection::replays::{self, Origin};
+use crate::grids::shelf::Shelf;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Home {
     pub roster: Roster,
     pub desk: Desk,
     pub assembly: Assembly,
+    pub shelf: Shelf,
     correlator: Correlator,
     /// The live fleet never meets a replay's meters.
     replays: BTreeMap<Arc<str>, Correlator>,

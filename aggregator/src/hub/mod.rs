@@ -47,6 +47,7 @@ pub struct Hub {
     pub presence: Presence,
     pub climate: Climate,
     pub plans: Plans,
+    pub grids: Arc<crate::grids::Workshop>,
     /// Whether the MQTT broker is connected, if there is one.
     pub broker: Option<watch::Receiver<bool>>,
     /// By partition.
@@ -124,6 +125,7 @@ impl Hub {
             presence,
             climate,
             plans,
+            grids: setup.grids.clone(),
             broker,
             couriers,
             liveness,

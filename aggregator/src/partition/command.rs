@@ -17,6 +17,7 @@ use super::record::Event;
 use super::store::Store;
 use crate::api::access::book;
 use crate::detection::replays::Origin;
+use crate::grids::shelf::Deposit;
 use crate::home::assembly::{Cover, Part};
 use crate::home::roster::{Link, Sighting};
 use crate::layout::{HOME, PartitionSet};
@@ -34,6 +35,7 @@ pub enum Command {
     Sight(Sighting),
     ChangePlan(plans::Change),
     ChangeAccess(book::Change),
+    Grid(Deposit),
     /// From another partition.
     Hear(u8, Vec<Part>),
     /// Time has passed for the frames that wait for their parts.
@@ -84,6 +86,7 @@ impl Command {
             Command::Sight(sighting) => store.note(Event::Sighted(sighting))?,
             Command::ChangePlan(change) => store.change_plan(change),
             Command::ChangeAccess(change) => store.change_access(change),
+            Command::Grid(deposit) => deposit.apply(store)?,
             Command::Hear(partition, parts) => {
                 for part in parts {
                     store.assemble(|assembly| assembly.part(partition, part))?;

@@ -8,6 +8,7 @@ use wattmesh_protocol::{Acknowledgement, AlertId, Millis};
 
 use crate::api::access::book;
 use crate::detection::names::{Claim, Names};
+use crate::grids::shelf::{Deposit, Deposits};
 use crate::home::silence::Silence;
 use crate::plans;
 
@@ -18,6 +19,7 @@ pub enum Decision {
     Order(u64, Order),
     Plan(plans::Change),
     Access(book::Change),
+    Grid(Deposit),
 }
 
 /// What an operator has asked for.
@@ -45,6 +47,7 @@ impl Order {
 pub struct Control {
     pub names: Names,
     pub access: book::Book,
+    pub grids: Deposits,
     /// By their place in the main log.
     pub orders: BTreeMap<u64, Order>,
     /// By number.
@@ -56,6 +59,7 @@ impl Control {
         match decision {
             Decision::Claim(claim) => self.names.restore(claim),
             Decision::Access(change) => self.access.apply(change),
+            Decision::Grid(deposit) => self.grids.add(deposit),
             Decision::Order(place, order) => _ = self.orders.insert(place, order),
             Decision::Plan(change) => _ = self.plan_changes.insert(change.number, change),
         }

@@ -52,6 +52,7 @@ pub struct Setup {
     pub climate: Climate,
     /// Where home's alerts go.
     pub publisher: Option<Broker>,
+    pub grids: Arc<crate::grids::Workshop>,
     pub metrics: Metrics,
 }
 

@@ -33,6 +33,8 @@ pub enum Event {
     /// In a cluster's home partition, in place of a delivery: where its batches are in the others' logs.
     /// It counts for their readings.
     Gathered(Vec<(u8, Range<Cursor>)>),
+    /// The grids' versions up to this number, which the control log has, take effect.
+    Regridded(u64),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

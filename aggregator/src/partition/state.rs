@@ -30,6 +30,7 @@ impl State {
                 detection.end_replay(&replay);
                 home.end_replay(&replay, news);
             }
+            Event::Regridded(number) => home.shelf.adopt(number),
             Event::Gathered(_) => {}
         }
         None

@@ -110,7 +110,7 @@ impl Store {
     pub fn open(
         folder: &Path,
         (number, layout): (u8, Layout),
-        Control { names, access, orders, plan_changes }: Control,
+        Control { names, access, grids, orders, plan_changes }: Control,
         outbox: Option<Outbox>,
         metrics: &Metrics,
     ) -> Result<Store> {
@@ -150,6 +150,7 @@ impl Store {
             // Its files so far are in the shared storage, and must stay the same as those.
             store.seal()?;
         }
+        store.state.home.shelf.restock(grids);
         store.replay(applied, orders)?;
         store.end_delivery()?;
         Ok(store)

@@ -97,6 +97,7 @@ impl Writer {
         let lapsed = replays.into_iter().filter(|name| self.lookout.has_lapsed(name, PULSE.0));
         commands.extend(lapsed.cloned().map(Command::EndReplay));
         commands.extend(self.lookout.look(&home.roster, now).into_iter().map(Command::Sight));
+        commands.extend(home.shelf.overdue().map(Command::Grid));
         commands.extend(home.assembly.is_waiting().then(|| Command::Wait(self.setup.liveness.tick().0)));
         if commands.is_empty() {
             self.store

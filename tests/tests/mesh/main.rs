@@ -32,4 +32,5 @@ mod spool;
 mod systemd;
 mod telegrams;
 mod test_client;
+mod topology;
 mod weather;
