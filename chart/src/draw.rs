@@ -24,6 +24,12 @@ pub struct Mark {
     pub link: Option<String>,
 }
 
+impl Mark {
+    fn touches(&self, span: &Range<Millis>) -> bool {
+        self.span.start < span.end && self.span.end >= span.start
+    }
+}
+
 #[derive(Clone, Copy)]
 pub struct Chart<'a> {
     pub plot: &'a Plot,
@@ -34,13 +40,13 @@ pub struct Chart<'a> {
     pub label: &'a str,
 }
 
-fn percent(share: f64) -> String {
+pub(crate) fn percent(share: f64) -> String {
     format!("{:.2}%", 100.0 * share)
 }
 
 impl Chart<'_> {
     pub fn render(self) -> Markup {
-        let Plot { span, readings, expected } = self.plot;
+        let Plot { span, readings, expected, outliers } = self.plot;
         let canvas = Canvas { span, scale: self.scale() };
         html! {
             div.chart {
@@ -56,10 +62,19 @@ impl Chart<'_> {
                         svg { path.expected d=(canvas.blocks(expected)) {} }
                         @if let Some(extremes) = canvas.extremes(readings) { path.extremes d=(extremes) {} }
                         path.readings d=(canvas.means(readings)) {}
+                        @if !outliers.is_empty() { path.outliers d=(canvas.dots(outliers)) {} }
                     }
                 }
             }
         }
+    }
+
+    /// Of only what this chart has.
+    pub fn legend(self) -> Markup {
+        let Plot { span, readings, expected, outliers } = self.plot;
+        let has_mark =
+            |severity| self.marks.iter().any(|mark| mark.severity == severity && mark.touches(span));
+        keys([readings.has_spread(), !expected.is_empty(), !outliers.is_empty()], has_mark)
     }
 
     /// Every reading fits, and as much of the band as leaves them a third of the height.
@@ -74,7 +89,7 @@ impl Chart<'_> {
     }
 }
 
-fn time_axis(span: &Range<Millis>, zone: &TimeZone) -> Markup {
+pub(crate) fn time_axis(span: &Range<Millis>, zone: &TimeZone) -> Markup {
     html! {
         @for (class, most) in TIME_LABELS {
             g class=(class) {
@@ -90,8 +105,7 @@ fn time_axis(span: &Range<Millis>, zone: &TimeZone) -> Markup {
 
 /// The worst are drawn last, and so on top.
 fn stripes(span: &Range<Millis>, marks: &[Mark]) -> Markup {
-    let mut marks: Vec<_> =
-        marks.iter().filter(|mark| mark.span.start < span.end && mark.span.end >= span.start).collect();
+    let mut marks: Vec<_> = marks.iter().filter(|mark| mark.touches(span)).collect();
     marks.sort_by_key(|mark| mark.severity);
     html! {
         @for mark in marks {
@@ -118,14 +132,20 @@ pub fn timeline(span: &Range<Millis>, covered: &Range<Millis>, marks: &[Mark]) -
     }
 }
 
+/// For several charts together.
 pub fn legend() -> Markup {
+    keys([true, true, false], |_| true)
+}
+
+fn keys([extremes, expected, outliers]: [bool; 3], has_mark: impl Fn(Severity) -> bool) -> Markup {
     html! {
         ul.legend {
-            li.readings { "readings, or their mean" }
-            li.extremes { "lowest to highest" }
-            li.expected { "expected hourly mean" }
+            li.readings { "readings" @if extremes { ", or their mean" } }
+            @if extremes { li.extremes { "lowest to highest" } }
+            @if expected { li.expected { "expected hourly mean" } }
+            @if outliers { li.outliers { "outlier" } }
             @for severity in [Severity::Info, Severity::Warning, Severity::Critical] {
-                li class=(severity.name()) { (severity.name()) }
+                @if has_mark(severity) { li class=(severity.name()) { (severity.name()) } }
             }
         }
     }

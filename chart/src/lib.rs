@@ -5,10 +5,12 @@
 
 mod axis;
 mod draw;
+mod heat;
 mod plot;
 mod shapes;
 
 pub use draw::{Chart, Mark, legend, timeline};
+pub use heat::HeatMap;
 pub use plot::Plot;
 
 /// It defines the colours as variables, which the rest of a page may use too.

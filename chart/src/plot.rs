@@ -28,6 +28,7 @@ pub struct Plot {
     pub(crate) span: Range<Millis>,
     pub(crate) readings: Bins,
     pub(crate) expected: Bins,
+    pub(crate) outliers: Bins,
 }
 
 #[derive(Clone, Debug)]
@@ -53,7 +54,9 @@ impl Plot {
         let span = span.start..span.end.max(span.start + 1);
         let least = (span.end - span.start - 1) / Millis::from(most_bins.max(1)) + 1;
         let width = WIDTHS.into_iter().find(|&width| width >= least).unwrap_or((least - 1) / DAY * DAY + DAY);
-        Plot { readings: Bins::new(&span, width), expected: Bins::new(&span, width.max(HOUR)), span }
+        let [readings, outliers, expected] =
+            [width, width, width.max(HOUR)].map(|width| Bins::new(&span, width));
+        Plot { span, readings, expected, outliers }
     }
 
     pub fn add_reading(&mut self, time: Millis, value: f64) {
@@ -62,11 +65,37 @@ impl Plot {
         }
     }
 
+    /// Marks a reading that has been added.
+    pub fn add_outlier(&mut self, time: Millis, value: f64) {
+        if self.span.contains(&time) {
+            self.outliers.add(time, time, value, value);
+        }
+    }
+
     /// What was expected in the hour from `start`.
     pub fn add_band(&mut self, start: Millis, low: f64, high: f64) {
         if start < self.span.end && start + HOUR > self.span.start {
             self.expected.add(start, start + HOUR, low, high);
         }
+    }
+
+    pub fn span(&self) -> Range<Millis> {
+        self.span.clone()
+    }
+
+    /// Where the line has a point: its time, and the lowest, the mean and the highest of its readings.
+    pub fn points(&self) -> impl Iterator<Item = (Millis, [f64; 3])> {
+        self.readings.filled().map(|bin| (bin.middle(), [bin.low, bin.mean, bin.high]))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.readings.is_empty()
+    }
+}
+
+impl Bin {
+    pub fn middle(&self) -> Millis {
+        self.first.midpoint(self.last)
     }
 }
 
@@ -90,6 +119,15 @@ impl Bins {
 
     pub fn filled(&self) -> impl Iterator<Item = Bin> {
         self.bins.iter().flatten().copied()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.filled().next().is_none()
+    }
+
+    /// Whether any bin has two values.
+    pub fn has_spread(&self) -> bool {
+        self.filled().any(|bin| bin.low < bin.high)
     }
 
     /// The filled bins, cut wherever readings are missing. Sparse readings leave bins empty and are no gap.

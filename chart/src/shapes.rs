@@ -14,23 +14,19 @@ pub struct Canvas<'a> {
     pub scale: Scale,
 }
 
-fn middle(bin: &Bin) -> Millis {
-    bin.first.midpoint(bin.last)
-}
-
 impl Canvas<'_> {
     /// A line through each bin's mean.
     pub fn means(&self, bins: &Bins) -> String {
-        self.each(bins, |bins| self.path(bins.iter().map(|bin| (middle(bin), bin.mean))))
+        self.each(bins, |bins| self.path(bins.iter().map(|bin| (bin.middle(), bin.mean))))
     }
 
     /// The area between each bin's lowest and highest, unless no bin has two values.
     pub fn extremes(&self, bins: &Bins) -> Option<String> {
         let area = |bins: &[Bin]| {
-            let top = bins.iter().map(|bin| (middle(bin), bin.high));
-            self.path(top.chain(bins.iter().rev().map(|bin| (middle(bin), bin.low)))) + "z"
+            let top = bins.iter().map(|bin| (bin.middle(), bin.high));
+            self.path(top.chain(bins.iter().rev().map(|bin| (bin.middle(), bin.low)))) + "z"
         };
-        bins.filled().any(|bin| bin.low < bin.high).then(|| self.each(bins, area))
+        bins.has_spread().then(|| self.each(bins, area))
     }
 
     /// The same in steps, for what holds throughout a bin.
@@ -40,6 +36,13 @@ impl Canvas<'_> {
             let bottom = bins.iter().rev().flat_map(|bin| [(bin.last, bin.low), (bin.first, bin.low)]);
             self.path(top.chain(bottom)) + "z"
         })
+    }
+
+    /// A dot at each bin's lowest and highest.
+    pub fn dots(&self, bins: &Bins) -> String {
+        let ends = |bin: Bin| [bin.low].into_iter().chain((bin.high > bin.low).then_some(bin.high));
+        let points = bins.filled().flat_map(|bin| ends(bin).map(move |value| (bin.middle(), value)));
+        points.map(|point| self.path([point].into_iter())).collect()
     }
 
     fn each(&self, bins: &Bins, shape: impl Fn(&[Bin]) -> String) -> String {
