@@ -137,7 +137,7 @@ impl Recorder {
             intake,
             batcher,
             spool,
-            standing: watch::Sender::new(Standing { is_behind: true, interval: config.batch.interval }),
+            standing: watch::Sender::new(Standing::behind(config.batch.interval)),
             outbox,
             thermometer: Thermometer::start(config.weather.clone(), config.mqtt.as_ref(), metrics)?,
             attention: Attention::default(),

@@ -41,16 +41,25 @@ pub enum Frame {
     Tasks(u32),
 }
 
-/// What an aggregator must know of an agent to tell a silent meter from a late one.
+/// What an aggregator must know of an agent to tell a silent meter from a late one, and what it shows of it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Standing {
     /// More is waiting, in its spool or in its files.
     pub is_behind: bool,
     /// How long it may hold a reading back.
     pub interval: Period,
+    /// The readings in its spool that it has yet to send. It is told about once a second while it is behind.
+    pub backlog: u64,
+    /// The readings that it has lost since it started.
+    pub dropped: u64,
 }
 
 impl Standing {
+    /// How every sender begins.
+    pub fn behind(interval: Period) -> Standing {
+        Standing { is_behind: true, interval, backlog: 0, dropped: 0 }
+    }
+
     /// The longest that the agent goes without a frame. Batches come sooner, so it costs a busy link nothing.
     pub fn pulse(self) -> Millis {
         (2 * self.interval.0).clamp(100, 5 * MINUTE)

@@ -21,6 +21,10 @@ use wattmesh_protocol::frame::{Frame, FrameError, MAX_PAYLOAD, Standing};
 const SILENCE: Duration = Duration::from_secs(10);
 /// How much a crash may have sent again. Saving the place after each batch would wear a card.
 const RESEND_BYTES: u64 = 64 << 10;
+/// How often it tells of a backlog.
+const RETELL: Duration = Duration::from_secs(1);
+/// The reasons for dropping a reading that nobody asked for.
+const LOSSES: [&str; 5] = ["spool_full", "unfit", "refused", "damaged", "oversized"];
 
 pub struct Courier {
     spool: RefCell<Consumer>,
@@ -35,6 +39,7 @@ pub struct Courier {
     refused: Counter,
     damaged: Counter,
     oversized: Counter,
+    losses: [Counter; LOSSES.len()],
 }
 
 pub struct Ended {
@@ -56,6 +61,7 @@ impl Courier {
             refused: metrics.dropped("readings", "refused"),
             damaged: metrics.dropped("readings", "damaged"),
             oversized: metrics.dropped("readings", "oversized"),
+            losses: LOSSES.map(|reason| metrics.dropped("readings", reason)),
         }
     }
 
@@ -82,13 +88,19 @@ impl Courier {
     async fn send(&self, outlet: &mut Outlet) -> Result<Infallible> {
         let (mut catalogs, mut offers) = (Catalogs::default(), self.spool.borrow().offers());
         let mut files = self.standing.clone();
-        let (mut said, mut spoke) = (Standing { is_behind: true, ..*files.borrow() }, Instant::now());
+        let behind = |standing: Standing, from: Cursor| Standing {
+            is_behind: true,
+            backlog: self.spool.borrow().items_after(from),
+            ..standing
+        };
+        let mut said = behind(self.with_losses(*files.borrow()), self.spool.borrow().released());
+        let (mut spoke, mut told) = (Instant::now(), Instant::now());
         outlet.send(&Frame::Standing(said)).await?;
         loop {
             while !self.sender.borrow().has_room() {
                 self.has_room.notified().await;
             }
-            let standing = *files.borrow_and_update();
+            let standing = self.with_losses(*files.borrow_and_update());
             let next = self.spool.borrow_mut().try_next::<Vec<Batch>>().unwrap_or_else(|error| fail(error));
             let Some(entry) = next else {
                 let pulse = Duration::from_millis(standing.pulse().unsigned_abs());
@@ -103,8 +115,9 @@ impl Courier {
                 }
                 continue;
             };
-            if !said.is_behind && (standing.is_behind || self.spool.borrow().has_items_after(entry.end)) {
-                said.is_behind = true;
+            let has_more = standing.is_behind || self.spool.borrow().items_after(entry.end) > 0;
+            if has_more && (!said.is_behind || told.elapsed() >= RETELL) {
+                (said, told) = (behind(standing, entry.start), Instant::now());
                 outlet.send(&Frame::Standing(said)).await?;
             }
             let mut batches = entry.record.unwrap_or_default();
@@ -120,6 +133,10 @@ impl Courier {
             outlet.send(&Frame::Parcels(parcels)).await?;
             spoke = Instant::now();
         }
+    }
+
+    fn with_losses(&self, standing: Standing) -> Standing {
+        Standing { dropped: self.losses.iter().map(Counter::get).sum(), ..standing }
     }
 
     async fn receive(&self, inlet: &mut Inlet) -> Result<Infallible> {

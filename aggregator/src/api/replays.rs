@@ -62,8 +62,7 @@ async fn deliver(hub: Arc<Hub>, sender: Arc<str>, body: Bytes) -> Receipts {
         // It still shows that the replay lives.
         frames.push(Vec::new());
     }
-    let (mut route, standing) =
-        (Route::new(hub, sender, Arc::default()), Standing { is_behind: true, interval: PULSE });
+    let (mut route, standing) = (Route::new(hub, sender, Arc::default()), Standing::behind(PULSE));
     let mut answers = Vec::new();
     for parcels in frames {
         answers.push(route.send(standing, 0, parcels).await?);

@@ -87,9 +87,9 @@ impl Consumer {
         Offers(self.offered.clone())
     }
 
-    /// Whether entries after `place` stand for any items.
-    pub fn has_items_after(&self, place: Cursor) -> bool {
-        self.offered.borrow().items > place.items
+    /// How many items the entries after `place` stand for.
+    pub fn items_after(&self, place: Cursor) -> u64 {
+        self.offered.borrow().items.saturating_sub(place.items)
     }
 
     pub fn is_drained(&self) -> bool {

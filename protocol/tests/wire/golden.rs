@@ -43,8 +43,8 @@ fn frames_that_steer_an_exchange() {
     assert_frame(Frame::Ready, "01 01000000 a18e0c3c 02");
     assert_frame(Frame::Published, "01 01000000 b84a613b 06");
     assert_frame(Frame::NoBroker, "01 01000000 2e7a664c 07");
-    let standing = Standing { is_behind: true, interval: Period(MINUTE) };
-    assert_frame(Frame::Standing(standing), "01 05000000 801534b8 08 01 02316d");
+    let standing = Standing { is_behind: true, interval: Period(MINUTE), backlog: 300, dropped: 5 };
+    assert_frame(Frame::Standing(standing), "01 08000000 82e24b9a 08 01 02316d ac02 05");
     assert_frame(Frame::Ping, "01 01000000 2957deab 09");
     assert_frame(Frame::Tasks(300), "01 03000000 0dce6a1e 0a ac02");
 }
