@@ -10,6 +10,7 @@
 )]
 
 pub mod api;
+mod board;
 mod climate;
 #[cfg(feature = "kafka")]
 mod cluster;

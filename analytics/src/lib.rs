@@ -17,11 +17,13 @@ pub mod estimate;
 pub mod fidelity;
 mod filters;
 mod lane;
+pub mod load;
 mod pipeline;
 mod plan;
 mod report;
 mod samplers;
 mod stories;
+pub mod units;
 mod weather;
 pub mod wording;
 

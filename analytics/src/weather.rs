@@ -1,6 +1,7 @@
 //! Outdoor temperature, for the models that can use it.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 use wattmesh_protocol::{HOUR, Millis};
@@ -41,6 +42,15 @@ impl Weather {
             .range(hour - 24..hour)
             .fold((0.0, 0.0), |(sum, count), (_, (_, celsius))| (sum + celsius, count + 1.0));
         (count >= 12.0).then(|| sum / count)
+    }
+
+    pub fn within(&self, span: Range<Millis>) -> Weather {
+        let hours = span.start.div_euclid(HOUR)..=span.end.max(span.start).div_euclid(HOUR);
+        Weather(self.0.range(hours).map(|(&hour, &taken)| (hour, taken)).collect())
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Millis, f64)> {
+        self.0.values().copied()
     }
 
     pub fn is_empty(&self) -> bool {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use wattmesh_analytics::{Correlator, Pipeline, Plan, Report, Supply, Tier, Vote};
+use wattmesh_analytics::{Correlator, Pipeline, Plan, Report, Supply, Tier, Vote, Weather};
 use wattmesh_protocol::{Alert, AlertKind, Catalog, Columns, HOUR, Millis, Series};
 
 use crate::Testimony;
@@ -239,6 +239,10 @@ impl Monitor {
 
     pub fn plan(&self) -> &Plan {
         self.pipeline.plan()
+    }
+
+    pub fn weather(&self) -> &Weather {
+        &self.pipeline.weather
     }
 
     pub fn weather_hours(&self) -> usize {

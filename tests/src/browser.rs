@@ -113,6 +113,12 @@ impl Browser {
         self.wait_for(".visitor");
     }
 
+    /// Opens another path of the site that it is at.
+    #[track_caller]
+    pub fn go(&self, path: &str) {
+        self.open(&format!("{}{path}", self.run("return location.origin", json!([])).as_str().unwrap()));
+    }
+
     /// Runs the body of a function in the page, and waits for what it returns.
     #[track_caller]
     pub fn run(&self, script: &str, arguments: Value) -> Value {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use wattmesh_analytics::units::{per_kilowatt, per_kilowatt_hour};
 use wattmesh_analytics::{Integral, Odometer};
 use wattmesh_protocol::{DAY, Flags, HOUR, MINUTE, Millis, Run, Series, SeriesKind};
 
@@ -29,23 +30,10 @@ impl Quantity {
         let volume = [("gas", Quantity::Gas), ("water", Quantity::Water)];
         let volume = || Some(volume.into_iter().find(|(name, _)| series.channel.contains(name))?.1);
         let (quantity, per) = match &*series.unit {
-            "µW" => (Quantity::Power, 1e9),
-            "mW" => (Quantity::Power, 1e6),
-            "W" => (Quantity::Power, 1e3),
-            "kW" => (Quantity::Power, 1.0),
-            "MW" => (Quantity::Power, 1e-3),
-            "mWh" => (Quantity::Energy, 1e6),
-            "Wh" => (Quantity::Energy, 1e3),
-            "kWh" => (Quantity::Energy, 1.0),
-            "MWh" => (Quantity::Energy, 1e-3),
-            "Wmin" => (Quantity::Energy, 6e4),
-            "µJ" => (Quantity::Energy, 3.6e12),
-            "J" => (Quantity::Energy, 3.6e6),
-            "MJ" => (Quantity::Energy, 3.6),
-            "GJ" => (Quantity::Energy, 3.6e-3),
             "m³" | "m3" => (volume()?, 1.0),
             "L" | "l" => (volume()?, 1e3),
-            _ => return None,
+            unit => (per_kilowatt(unit).map(|per| (Quantity::Power, per)))
+                .or(per_kilowatt_hour(unit).map(|per| (Quantity::Energy, per)))?,
         };
         // Today's energy would only repeat the total.
         let is_fit = (quantity == Quantity::Power) == (series.kind == SeriesKind::Gauge)

@@ -1,6 +1,7 @@
 //! The HTTP API, and the types that its clients share with it.
 
 pub(crate) mod access;
+pub mod fleet;
 mod history;
 pub(crate) mod openapi;
 mod orders;
@@ -81,6 +82,7 @@ fn routes() -> Routes {
         .with(Operation::view("/status", "What is stored, and who is connected").json(status::status))
         .with(Operation::view("/readings", "Stored readings").streams(&["text/csv"], history::readings))
         .with(alerts.streams(&["application/jsonl"], history::alerts).of::<AlertJson>())
+        .merge(fleet::routes())
         .merge(orders::routes())
         .merge(replays::routes())
         .merge(plans::routes())

@@ -17,8 +17,9 @@ use crate::hub::errands::{
 };
 use crate::hub::queries::{self, Query};
 use crate::hub::readings::Select;
-use crate::hub::{Call, Hub};
+use crate::hub::{Call, Hub, views};
 use crate::partition::Partition;
+use crate::partition::alert_index::AlertSearch;
 use crate::plans::{AskSite, ShowSamples};
 
 pub async fn answer(hub: &Arc<Hub>, partition: Arc<Partition>, name: &str, request: &[u8]) -> Result<Body> {
@@ -37,6 +38,8 @@ pub async fn answer(hub: &Arc<Hub>, partition: Arc<Partition>, name: &str, reque
     dispatch! {
         calls: ReadBook, Grant, Revoke, LogOut,
             Consult,
+            views::Glance, views::ShowLoad, views::ListMeters, views::FindMeter, views::ListAgents,
+            views::ListSilences, views::ShowJudge, views::FindAlert, views::ShowFiring, AlertSearch,
             Deliver, Tell, HearGateways, Settle, Prepare, Describe, Introduce, Acknowledge, Silences, NewSilence,
             EndSilence, Retirement, EndReplay, ChangePlan, Brief, ShowPlans, ReadItems, ReadPages, AskSite, ShowSamples,
             Select;

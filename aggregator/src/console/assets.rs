@@ -19,6 +19,9 @@ const FILES: &[(&str, &str)] = files![
     "console.js",
     "icon.svg",
     // For the pages that ask for them.
+    "alerts.css",
+    "graph.css",
+    "graph.js",
     "login.css",
     "login.js",
 ];

@@ -1,15 +1,11 @@
 //! What is around every page.
 
-use axum::http::{StatusCode, header};
+use axum::http::StatusCode;
 use axum::response::{Html, IntoResponse, Response};
 use maud::{DOCTYPE, Markup, html};
 
 use super::assets::address;
 use super::visit::Visit;
-
-/// Only the console's own files may style a page or run in it, and no other site may frame it.
-const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
-    connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
 
 const SECTIONS: &[(&str, &str)] = &[
     ("Overview", "/"),
@@ -116,12 +112,6 @@ fn top(visit: &Visit) -> Markup {
 
 impl IntoResponse for Page {
     fn into_response(self) -> Response {
-        let headers = [
-            (header::CONTENT_SECURITY_POLICY, POLICY),
-            (header::CACHE_CONTROL, "no-store"),
-            (header::REFERRER_POLICY, "same-origin"),
-            (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
-        ];
-        (self.status, headers, Html(self.render().into_string())).into_response()
+        (self.status, Html(self.render().into_string())).into_response()
     }
 }

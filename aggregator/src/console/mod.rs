@@ -1,14 +1,18 @@
 //! The web console: pages that the aggregator draws, with a little script.
 //!
 //! A page takes a [`Visit`](visit::Visit) and gives a `Result<Page, Failure>`. It only reads: whatever it changes,
-//! its script asks of the API. Text is escaped by maud, and the policy in `frame` allows no inline script or style.
+//! its script asks of the API. Text is escaped by maud, and the API's policy allows no inline script or style.
 
+mod alerts;
 mod assets;
-#[allow(dead_code)]
 mod frame;
+mod graph;
 mod login;
-#[allow(dead_code)]
+mod mesh;
+mod meters;
+mod overview;
 mod parts;
+mod survey;
 mod trouble;
 mod visit;
 
@@ -23,7 +27,10 @@ use crate::hub::Hub;
 /// Those that need a login.
 pub fn pages() -> Router<Arc<Hub>> {
     Router::new()
-        // Each module's `routes()` is merged here.
+        .route("/", get(overview::page))
+        .route("/mesh", get(mesh::page))
+        .merge(alerts::routes())
+        .merge(meters::routes())
         .fallback(StatusCode::NOT_FOUND)
         .layer(middleware::from_fn(trouble::explain))
 }

@@ -4,17 +4,19 @@ use std::sync::Arc;
 
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
-use axum::http::{StatusCode, Uri, header};
+use axum::http::{StatusCode, Uri};
 use jiff::tz::TimeZone;
 use maud::{Markup, html};
 use wattmesh_analytics::wording::length;
 use wattmesh_node::clock;
 use wattmesh_protocol::{Millis, SECOND, timestamp};
 
+use super::parts::link;
 use crate::api::Caller;
+use crate::api::access::browser::cookies;
 
 /// The page's script sets it.
-const ZONE_COOKIE: &str = "wattmesh_zone=";
+const ZONE_COOKIE: &str = "wattmesh_zone";
 
 #[derive(Clone)]
 pub struct Visit {
@@ -32,21 +34,45 @@ impl<S: Sync> FromRequestParts<S> for Visit {
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Visit, StatusCode> {
         let caller = Caller::from_request_parts(parts, state).await?;
-        let cookies = parts.headers.get_all(header::COOKIE).into_iter().flat_map(|line| line.to_str());
-        let zone = cookies.flat_map(|line| line.split("; ")).find_map(|one| one.strip_prefix(ZONE_COOKIE));
-        let zone = zone.and_then(|name| TimeZone::get(name).ok()).unwrap_or(TimeZone::UTC);
+        let zone = cookies(&parts.headers, ZONE_COOKIE).find_map(|name| TimeZone::get(name).ok());
         Ok(Visit {
             is_admin: caller.is_admin(),
             name: caller.name,
-            zone,
+            zone: zone.unwrap_or(TimeZone::UTC),
             now: clock::wall(),
             uri: parts.uri.clone(),
         })
     }
 }
 
-#[allow(dead_code)]
 impl Visit {
+    fn query(&self) -> Vec<(String, String)> {
+        serde_urlencoded::from_str(self.uri.query().unwrap_or_default()).unwrap_or_default()
+    }
+
+    /// This page, with some parameters taken out of its query and others added.
+    pub fn changing(&self, without: &[&str], with: &[(&str, &str)]) -> String {
+        let query = self.query();
+        let kept =
+            query.iter().map(|(key, value)| (&**key, &**value)).filter(|(key, _)| !without.contains(key));
+        link(self.uri.path(), kept.chain(with.iter().copied()).collect::<Vec<_>>())
+    }
+
+    /// For a list whose place is in the parameter `key`.
+    pub fn pager(&self, key: &str, next: Option<&str>) -> Markup {
+        let is_first = self.query().iter().all(|(other, _)| other != key);
+        html! {
+            @if !is_first || next.is_some() {
+                nav.pager aria-label="Pages" {
+                    @if !is_first { a.button href=(self.changing(&[key], &[])) { "First page" } }
+                    @if let Some(next) = next {
+                        a.button rel="next" href=(self.changing(&[key], &[(key, next)])) { "Next page" }
+                    }
+                }
+            }
+        }
+    }
+
     pub fn zone_name(&self) -> &str {
         self.zone.iana_name().unwrap_or("UTC")
     }

@@ -17,6 +17,8 @@ use self::adopted::Adopted;
 use self::clashes::Clashes;
 use self::names::Names;
 use self::replays::{Origin, Replays};
+use crate::board::Posted;
+use crate::board::census::Census;
 use crate::partition::record::Record;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -24,6 +26,7 @@ pub struct Detection {
     pub agents: BTreeMap<Arc<str>, Agent>,
     pub monitor: Monitor,
     pub replays: Replays,
+    pub census: Posted<Census>,
     clashes: Clashes,
     /// Empty at a checkpoint.
     #[serde(skip)]
@@ -69,7 +72,7 @@ impl Detection {
 
     /// Takes the log's next batch, unpacked. Detection waits for the end of its delivery.
     pub fn take(&mut self, record: &Record, series: Vec<Series>, columns: &Columns, names: &Names) {
-        let (Detection { agents, monitor, replays, clashes, delivery }, batch) = (self, &record.batch);
+        let (Detection { agents, monitor, replays, clashes, delivery, .. }, batch) = (self, &record.batch);
         let monitor = replays.monitor(&record.agent, monitor);
         delivery.agent = Some(record.agent.clone());
         let agent = agents.entry(record.agent.clone()).or_default();
@@ -123,6 +126,7 @@ impl Detection {
             Origin::Backfill => monitor.train(columns),
             _ => monitor.inspect(&agent, columns, alerts),
         }
+        self.census.write().take(&agent, &monitor.catalog, columns, self.agents[&agent].last_batch);
         columns.clear();
         let mut testimony = monitor.testify();
         testimony.findings.outliers.splice(..0, outliers);

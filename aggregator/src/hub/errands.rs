@@ -75,7 +75,10 @@ impl Errand for HearGateways {
         if self.is_held_up {
             writer.lookout.start_over();
         }
-        self.heard.into_iter().for_each(|gateway| writer.lookout.hear_gateway(gateway));
+        for gateway in self.heard {
+            writer.board.contacts.write().hear_gateway(&gateway, clock::wall());
+            writer.lookout.hear_gateway(gateway);
+        }
         Ok(())
     }
 }

@@ -8,6 +8,7 @@ pub mod queries;
 #[allow(dead_code)]
 pub mod readings;
 mod route;
+pub mod views;
 
 use std::collections::BTreeMap;
 use std::fmt;

@@ -101,7 +101,7 @@ impl Query for AlertsFilter {
     const NAME: &'static str = "alerts";
 
     fn write(&self, index: &Index, _: Logs, out: &mut Out) -> Result<()> {
-        for alert in index.alerts(self.times()) {
+        for alert in index.alerts.started(self.times()) {
             let alert = alert?;
             if self.matches(&alert) {
                 serde_json::to_writer(&mut out.buffer, &AlertJson::from(alert))?;

@@ -3,7 +3,6 @@
 //! sled's flush is not power-safe, so nothing is only here. Each write carries how far the logs are
 //! indexed, and whatever sled forgets is indexed again.
 
-use std::ops::Range;
 use std::path::Path;
 use std::time::Duration;
 
@@ -12,8 +11,9 @@ use anyhow::{Context as _, Result, ensure};
 use log::warn;
 use wattmesh_node::daemon::{Stop, fail};
 use wattmesh_node::disk::Cursor;
-use wattmesh_protocol::{Alert, Key, Millis, to_bytes};
+use wattmesh_protocol::{Key, to_bytes};
 
+use crate::partition::alert_index::AlertIndex;
 use crate::partition::journal::Page;
 use crate::partition::record::{Item, Summary};
 use crate::partition::store::{Ends, Logs};
@@ -24,8 +24,6 @@ const VERSION: u8 = 1;
 const PROGRESS: &[u8] = b"p";
 /// Followed by a key and an offset; holds where that key's records are in one stretch of the log.
 const PLACES: u8 = b'r';
-/// Followed by an alert's start, id and name; holds its latest revision.
-const ALERTS: u8 = b'a';
 /// How much of a log goes into one write.
 const STRETCH: u64 = 4 << 20;
 
@@ -38,6 +36,7 @@ pub struct Indexer {
 pub struct Index {
     db: sled::Db,
     pub ends: Ends,
+    pub alerts: AlertIndex,
 }
 
 impl Indexer {
@@ -96,24 +95,15 @@ impl Indexer {
     }
 
     fn index_alerts(&mut self, end: Cursor, write: &mut sled::Batch) -> Result<()> {
-        let reader = &mut self.logs.alerts;
+        let (reader, mut revisions) = (&mut self.logs.alerts, Vec::new());
         let from = reader.position().offset;
         while reader.position().offset < from + STRETCH
             && let Some(entry) = reader.next::<Page>(end)?
         {
-            for alert in entry.record.into_iter().flat_map(|page| page.alerts) {
-                let key =
-                    [&alerts_from(alert.start)[..], &alert.id.0.to_be_bytes(), alert.scope.name().as_bytes()];
-                write.insert(key.concat(), to_bytes(&alert));
-            }
+            revisions.extend(entry.record.into_iter().flat_map(|page| page.alerts));
         }
-        Ok(())
+        AlertIndex(self.db.clone()).revise(revisions, write)
     }
-}
-
-/// Flipping the sign makes the bytes sort as the times do.
-fn alerts_from(start: Millis) -> Vec<u8> {
-    [&[ALERTS][..], &(start ^ Millis::MIN).to_be_bytes()].concat()
 }
 
 impl Index {
@@ -121,19 +111,13 @@ impl Index {
     pub fn places(&self, key: Key) -> impl Iterator<Item = Result<Vec<(Cursor, Summary)>>> {
         self.db.scan_prefix([PLACES, key.0]).values().map(|places| Ok(postcard::from_bytes(&places?)?))
     }
-
-    /// The alerts that started in the range, oldest first.
-    pub fn alerts(&self, started: Range<Millis>) -> impl Iterator<Item = Result<Alert>> {
-        let keys = alerts_from(started.start)..alerts_from(started.end);
-        self.db.range(keys).values().map(|alert| Ok(postcard::from_bytes(&alert?)?))
-    }
 }
 
 impl Actor for Indexer {
     type Context = Context<Self>;
 
     fn started(&mut self, ctx: &mut Context<Self>) {
-        ctx.run_interval(Duration::from_secs(10), |indexer, _| {
+        ctx.run_interval(Duration::from_secs(1), |indexer, _| {
             _ = indexer.catch_up().unwrap_or_else(|error| fail(error))
         });
     }
@@ -147,7 +131,7 @@ impl Handler<Refresh> for Indexer {
     type Result = Result<Index>;
 
     fn handle(&mut self, _: Refresh, _: &mut Context<Self>) -> Result<Index> {
-        Ok(Index { ends: self.catch_up()?, db: self.db.clone() })
+        Ok(Index { ends: self.catch_up()?, db: self.db.clone(), alerts: AlertIndex(self.db.clone()) })
     }
 }
 

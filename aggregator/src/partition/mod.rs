@@ -1,5 +1,6 @@
 //! One partition: a log of commands, the store that follows from it, and an index over that.
 
+pub mod alert_index;
 pub mod command;
 pub mod control;
 mod damage;
@@ -32,6 +33,7 @@ use self::index::{Index, Indexer, Refresh};
 use self::log::Log;
 use self::store::{Logs, Store};
 use self::writer::{Request, Writer};
+use crate::board::Board;
 use crate::climate::Climate;
 use crate::home::assembly::Part;
 use crate::home::lookout::Liveness;
@@ -83,6 +85,7 @@ pub struct Partition {
     pub number: u8,
     pub writer: Addr<Writer>,
     pub logs: Logs,
+    pub board: Board,
     /// What home has yet to hear.
     pub unheard: watch::Sender<VecDeque<Part>>,
     /// The log is on this disk from here on, and all of it once there is an indexer.
@@ -98,6 +101,7 @@ impl Opened {
         Arc::new(Partition {
             number: writer.store.number,
             logs: writer.store.logs(),
+            board: writer.board.clone(),
             unheard: writer.store.unheard.clone(),
             writer: Writer::start_in_arbiter(&threads[0], |_| writer),
             restored_from,

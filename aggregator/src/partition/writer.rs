@@ -16,12 +16,15 @@ use super::control::Order;
 use super::log::Log;
 use super::store::Store;
 use crate::api::replays::PULSE;
+use crate::board::Board;
+use crate::detection::replays::Origin;
 use crate::home::lookout::Lookout;
 use crate::layout::HOME;
 
 pub struct Writer {
     pub store: Store,
     pub lookout: Lookout,
+    pub board: Board,
     /// The agents whose last frame said that more is waiting.
     pub behind: BTreeSet<Arc<str>>,
     log: Box<dyn Log>,
@@ -35,8 +38,8 @@ impl Writer {
     /// Brings the store up to date with the log and with the settings.
     pub fn new(store: Store, log: Box<dyn Log>, setup: Setup) -> Result<Writer> {
         let (lookout, retune) = (Lookout::new(setup.liveness), Command::Retune(setup.plan.clone()));
-        let (behind, published) = Default::default();
-        let mut writer = Writer { store, lookout, behind, log, setup, known_hours: 0, published };
+        let ((behind, published), board) = (Default::default(), Board::of(&store));
+        let mut writer = Writer { store, lookout, board, behind, log, setup, known_hours: 0, published };
         writer.propose(vec![retune])?;
         // The weather, and the end of silences that ran out meanwhile, come before any reading.
         writer.tick()?;
@@ -66,12 +69,15 @@ impl Writer {
     }
 
     pub fn order(&mut self, order: Order) -> Result<()> {
-        self.propose(vec![Command::Order(order)]).map(drop)
+        self.propose(vec![Command::Order(order)]).map(|_| self.board.post(&self.store))
     }
 
     pub fn deliver(&mut self, deliveries: Vec<Delivery>) -> Result<Vec<Answer>> {
-        for Delivery { agent, standing, .. } in &deliveries {
+        for Delivery { agent, gateway, standing, received, .. } in &deliveries {
             self.lookout.hear_agent(agent);
+            if self.store.number == HOME && Origin::of(agent) == Origin::Agent {
+                self.board.contacts.write().hear_agent(agent, gateway, *standing, *received);
+            }
             _ = if standing.is_behind {
                 self.behind.insert(agent.clone())
             } else {
@@ -108,6 +114,7 @@ impl Writer {
             self.propose(commands)?;
         }
         (self.known_hours, self.published) = (known_hours, if has_published { end } else { self.published });
+        self.board.post(&self.store);
         if self.store.number == HOME {
             self.setup.climate.show(&self.store.state.detection.monitor);
         }

@@ -11,7 +11,7 @@ use wattmesh_protocol::{Flags, Millis, RunMut, Series, SeriesKind};
 use self::cadence::Beat;
 pub use self::cadence::Cadence;
 use self::counter::{Counter, Outcome};
-pub use self::odometer::{Integral, Odometer};
+pub use self::odometer::{Integral, Odometer, longest_hold};
 pub use self::timeline::Timeline;
 
 /// One reading as detectors see it.

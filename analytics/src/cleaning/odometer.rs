@@ -58,10 +58,21 @@ impl Odometer {
         }
     }
 
+    pub fn is_register(&self, kind: SeriesKind) -> bool {
+        kind == SeriesKind::Counter || self.trend.is_register
+    }
+
     /// It starts at a register's own first reading. `None` until it knows how to take the series.
     pub fn total(&self) -> Option<f64> {
         self.is_known.then_some(self.counted)
     }
+}
+
+/// How long a power holds. A device that reports `on_change` says by its silence that nothing has changed.
+/// Any other's is an outage.
+#[inline]
+pub fn longest_hold(last_gap: Millis, on_change: bool) -> Millis {
+    if on_change { DAY } else { SHORT_GAP.max(last_gap.saturating_mul(2)) }
 }
 
 /// The energy of a series of power. Each value is held until the next, and never interpolated.
@@ -77,14 +88,13 @@ pub struct Integral {
 }
 
 impl Integral {
-    /// A device that reports `on_change` says by its silence that nothing has changed. Any other's is an outage.
     pub fn read(&mut self, time: Millis, power: f64, on_change: bool) {
         if !power.is_finite() || self.last.is_some_and(|(last, _)| time <= last) {
             return;
         }
         let Some((since, held)) = self.last.replace((time, power)) else { return };
         let gap = time - since;
-        let longest = if on_change { DAY } else { SHORT_GAP.max(2 * self.last_gap) };
+        let longest = longest_hold(self.last_gap, on_change);
         self.last_gap = gap;
         if gap <= longest {
             let energy = held * gap as f64 / HOUR as f64;

@@ -71,22 +71,12 @@ impl Scene<'_> {
     }
 
     pub fn is_export(&self) -> bool {
-        const NAMES: [&str; 8] = ["export", "solar", "pv", "produc", "generat", "return", "feed", "inject"];
-        let names = format!("{} {}", self.series.meter, self.series.channel).to_lowercase();
-        let mut words = names.split(|c: char| !c.is_alphabetic());
-        words.any(|word| word != "feeder" && NAMES.iter().any(|name| word.starts_with(name)))
+        is_export(self.series)
     }
 
     /// Whether it is what was used under one tariff, and so has no readings while another applies.
     pub fn takes_turns(&self) -> bool {
-        const TARIFFS: [&str; 26] = [
-            "t1", "t2", "t3", "f1", "f2", "f3", "ht", "nt", "hp", "hc", "day", "night", "peak", "offpeak",
-            "shoulder", "dag", "nacht", "piek", "dal", "normaal", "jour", "nuit", "pleines", "creuses",
-            "punta", "valle",
-        ];
-        let channel = self.series.channel.to_lowercase();
-        self.series.kind == SeriesKind::Amount
-            && channel.split(|c: char| !c.is_alphanumeric()).any(|word| TARIFFS.contains(&word))
+        self.series.kind == SeriesKind::Amount && is_of_tariff(&self.series.channel)
     }
 
     /// Whether the series measures use, where zero means none, rather than a level such as temperature.
@@ -102,6 +92,22 @@ impl Scene<'_> {
             || matches!(bare, "w" | "va" | "a" | "wh" | "3/h")
             || (unit.is_empty() && !LEVELS.iter().any(|level| channel.contains(level)))
     }
+}
+
+pub fn is_export(series: &Series) -> bool {
+    const NAMES: [&str; 8] = ["export", "solar", "pv", "produc", "generat", "return", "feed", "inject"];
+    let names = format!("{} {}", series.meter, series.channel).to_lowercase();
+    let mut words = names.split(|c: char| !c.is_alphabetic());
+    words.any(|word| word != "feeder" && NAMES.iter().any(|name| word.starts_with(name)))
+}
+
+pub fn is_of_tariff(channel: &str) -> bool {
+    const TARIFFS: [&str; 26] = [
+        "t1", "t2", "t3", "f1", "f2", "f3", "ht", "nt", "hp", "hc", "day", "night", "peak", "offpeak",
+        "shoulder", "dag", "nacht", "piek", "dal", "normaal", "jour", "nuit", "pleines", "creuses", "punta",
+        "valle",
+    ];
+    channel.to_lowercase().split(|c: char| !c.is_alphanumeric()).any(|word| TARIFFS.contains(&word))
 }
 
 /// The value below which this share of them lie, or NaN if there are none. NaNs are left out.

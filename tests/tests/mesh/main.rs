@@ -5,6 +5,7 @@ mod certificates;
 #[cfg(feature = "kafka")]
 mod cluster;
 mod commands;
+mod console;
 mod crashes;
 mod damage;
 mod detection;

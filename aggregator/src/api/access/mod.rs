@@ -1,7 +1,7 @@
 //! Who is calling, and what they may do.
 
 pub(crate) mod book;
-pub(super) mod browser;
+pub(crate) mod browser;
 pub(crate) mod gate;
 mod keyring;
 pub(crate) mod sessions;

@@ -21,8 +21,9 @@ export async function api(method, path, body, signal) {
     .catch((error) => { throw signal?.aborted ? error : new Error("The aggregator cannot be reached."); });
   const text = await response.text();
   if (response.status === 401 && location.pathname !== "/login") location.reload();
-  if (!response.ok) throw Object.assign(new Error(text || response.statusText), { status: response.status });
-  return /^application\/json(;|$)/.test(response.headers.get("Content-Type")) ? JSON.parse(text) : text;
+  const answer = /^application\/json(;|$)/.test(response.headers.get("Content-Type")) ? JSON.parse(text) : text;
+  if (response.ok) return answer;
+  throw Object.assign(new Error(answer.error ?? response.statusText), { status: response.status });
 }
 
 /** Makes an element. Strings among the children are always text. */
@@ -103,7 +104,7 @@ document.addEventListener("submit", (event) => {
 
 // An address is easier to read and to pass on without its empty parameters.
 document.addEventListener("formdata", ({ target, formData }) => {
-  if (target.method !== "get") return;
+  if (!target.matches("[action]:not([method])")) return;
   for (const [name, value] of [...formData]) if (value === "") formData.delete(name);
 });
 

@@ -2,6 +2,7 @@
 
 mod afresh;
 mod calls;
+mod console;
 mod faults;
 mod liveness;
 mod plans;

@@ -1,0 +1,205 @@
+//! The agents, the gateways and the nodes.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use axum::extract::{Query, State};
+use jiff::Timestamp;
+use maud::{Markup, html};
+
+use super::frame::Page;
+use super::parts::{counted, empty, heading, number};
+use super::survey::{Survey, ask};
+use super::visit::Visit;
+use crate::api::Shared;
+use crate::api::fleet::{AgentContact, AgentList, AgentsFilter, GatewayContact};
+use crate::hub::Hub;
+use crate::hub::views::{ListAgents, Share};
+use crate::layout::HOME;
+
+const ROWS: usize = 50;
+
+pub async fn page(State(hub): Shared, visit: Visit, Query(filter): Query<AgentsFilter>) -> Page {
+    let (survey, listed) = tokio::join!(Survey::of(&hub), ask(&hub, HOME, ListAgents(filter.clone(), ROWS)));
+    let content = html! {
+        (heading("Mesh", "Readings go from agents through gateways to the aggregator's nodes.", html! {}))
+        div #figures .stack data-live { (survey.notices()) @if survey.home().is_some() { (figures(&survey)) } }
+        section.card {
+            div.heading {
+                h2 { "Agents" }
+                form.row action="/mesh" role="search" data-instant {
+                    label.row { input type="checkbox" name="troubled" value="true" checked[filter.troubled]; "Only those in trouble" }
+                    input type="search" name="search" value=[&filter.search] placeholder="Start of a name" aria-label="The start of an agent's name";
+                    button { "Search" }
+                }
+            }
+            div #agents .table data-live { (agents(&visit, &filter, &listed)) }
+        }
+        div #upstream .stack data-live {
+            (visit.pager("after", listed.as_ref().ok().and_then(|listed| listed.next.as_deref())))
+            @if !survey.gateways().is_empty() { (gateways(&visit, survey.gateways())) }
+            (nodes(&hub, &survey))
+        }
+    };
+    visit.page("Mesh", content)
+}
+
+fn figures(survey: &Survey) -> Markup {
+    let (agents, offline) = (survey.total(|one| one.agents), survey.total(|one| one.agents_offline));
+    let (gateways, lost) = (survey.total(|_| 1), survey.total(|one| one.offline.into()));
+    let troubled = survey.home().map_or(0, |home| home.troubled_agents as u64);
+    let dropped = survey.total(|one| one.dropped);
+    html! {
+        ul.stats {
+            li {
+                span { "Agents online" }
+                b.warning[offline > 0] { (number(agents - offline)) " " small { "of " (number(agents)) } }
+                small { (number(troubled)) " in trouble" }
+            }
+            li {
+                span { "Gateways online" }
+                b.critical[lost > 0] { (number(gateways - lost)) " " small { "of " (number(gateways)) } }
+                small { "over QUIC" }
+            }
+            li { span { "Backlog" } b { (number(survey.total(|one| one.backlog))) } small { "readings in agents' spools" } }
+            li { span { "Dropped" } b.warning[dropped > 0] { (number(dropped)) } small { "readings, since each agent started" } }
+        }
+    }
+}
+
+fn state(offline: bool, heard: Option<Timestamp>, is_behind: bool) -> Markup {
+    html! {
+        @if offline { span.badge.critical { "offline" } }
+        @else if heard.is_none() { span.badge { "awaited" } }
+        @else if is_behind { span.badge.warning { "catching up" } }
+        @else { span.badge.good { "online" } }
+    }
+}
+
+fn last_contact(visit: &Visit, heard: Option<Timestamp>) -> Markup {
+    heard.map_or_else(|| html! { "not since this node took over" }, |time| visit.ago(time.as_millisecond()))
+}
+
+fn count(name: &str, count: Option<u64>) -> Markup {
+    html! { td.number.faint[count.unwrap_or(0) == 0] data-label=(name) { (count.map_or("–".into(), number)) } }
+}
+
+fn agents(visit: &Visit, filter: &AgentsFilter, listed: &Result<AgentList, String>) -> Markup {
+    let agents = match listed {
+        Err(cause) => return empty("The agents are not available", cause),
+        Ok(AgentList { agents, .. }) if !agents.is_empty() => agents,
+        _ if filter.search.is_some() => {
+            return empty("No agent matches", html! { a href="/mesh" { "See all agents" } });
+        }
+        _ if filter.troubled => {
+            return empty(
+                "No agent is in trouble",
+                "None is offline or behind, and none has dropped a reading.",
+            );
+        }
+        _ => {
+            return empty(
+                "No agent has connected",
+                html! { code { "wattmesh enrol NAME" } " gives one its certificate and its settings." },
+            );
+        }
+    };
+    html! {
+        table.folds {
+            thead { tr {
+                th { "Agent" } th { "State" } th { "Last contact" } th { "Gateway" } th.number { "Backlog" } th.number { "Dropped" }
+            } }
+            tbody { @for AgentContact { name, gateway, last_contact: heard, offline, behind, backlog, dropped } in agents {
+                tr {
+                    td.name { (name) }
+                    td { (state(*offline, *heard, *behind)) }
+                    td.faint { (last_contact(visit, *heard)) }
+                    td data-label="Through" { (gateway) " " small { "QUIC" } }
+                    (count("Backlog", *backlog))
+                    (count("Dropped", *dropped))
+                }
+            } }
+        }
+    }
+}
+
+fn gateways(visit: &Visit, gateways: &[GatewayContact]) -> Markup {
+    html! {
+        section #gateways .card {
+            h2 { "Gateways" }
+            div.table { table.folds {
+                thead { tr {
+                    th { "Gateway" } th { "State" } th { "Last contact" } th.number { "Agents" } th.number { "Offline" }
+                    th.number { "Backlog" } th.number { "Dropped" }
+                } }
+                tbody { @for gateway in gateways {
+                    tr {
+                        td.name { (gateway.name) }
+                        td { (state(gateway.offline, gateway.last_contact, false)) }
+                        td.faint { (last_contact(visit, gateway.last_contact)) }
+                        (count("Agents", Some(gateway.agents)))
+                        (count("Offline", Some(gateway.agents_offline)))
+                        (count("Backlog", Some(gateway.backlog)))
+                        (count("Dropped", Some(gateway.dropped)))
+                    }
+                } }
+            } }
+        }
+    }
+}
+
+fn nodes(hub: &Hub, survey: &Survey) -> Markup {
+    let mut nodes = BTreeMap::<&Arc<str>, Vec<(u8, &Share)>>::new();
+    for (partition, share) in (0..).zip(&survey.0) {
+        share.iter().for_each(|share| nodes.entry(&share.node).or_default().push((partition, share)));
+    }
+    nodes.entry(&hub.name).or_default();
+    let name_of = |partition: u8| if partition == HOME { "home".into() } else { partition.to_string() };
+    html! {
+        section #nodes .card {
+            h2 { @if hub.layout.is_single() { "Aggregator" } @else { (counted(nodes.len() as u64, "node")) } }
+            div.table { table.folds {
+                thead { tr {
+                    th { "Node" } th { "State" } th { "Partitions" } th { "Transport between nodes" } th { "MQTT broker" } th.number { "Readings" }
+                } }
+                tbody {
+                    @for (name, shares) in &nodes {
+                        @let own = shares.first().map(|(_, share)| share);
+                        tr {
+                            td.name { (name) @if **name == hub.name && nodes.len() > 1 { " " small { "this one" } } }
+                            td { span.badge.good { "online" } }
+                            td data-label="Partitions" {
+                                @if hub.layout.is_single() { "all" } @else if shares.is_empty() { "none" } @else {
+                                    (shares.iter().map(|(partition, _)| name_of(*partition)).collect::<Vec<_>>().join(", "))
+                                }
+                            }
+                            td data-label="Transport" { @match own.and_then(|share| share.fabric.as_ref()) {
+                                None => span.faint { "none" },
+                                Some(fabric) => {
+                                    @for (peer, link) in &fabric.links {
+                                        div title=(link.reason) { (link.transport.to_uppercase()) " to " (peer) }
+                                    }
+                                    small { "prefers " (fabric.prefers.transport.to_uppercase()) ": " (fabric.prefers.reason) }
+                                }
+                            } }
+                            td data-label="Broker" { @match own.and_then(|share| share.mqtt_connected) {
+                                None => span.faint { "none" },
+                                Some(true) => "connected",
+                                Some(false) => span.badge.warning { "out of reach" },
+                            } }
+                            (count("Readings", Some(shares.iter().map(|(_, share)| share.readings).sum())))
+                        }
+                    }
+                    @for (partition, share) in (0..).zip(&survey.0) { @if let Err(cause) = share {
+                        tr {
+                            td.name { (hub.owner(partition).as_deref().unwrap_or("No owner")) }
+                            td { span.badge.critical { "unavailable" } }
+                            td data-label="Partition" { (name_of(partition)) }
+                            td.faint colspan="3" { (cause) }
+                        }
+                    } }
+                }
+            } }
+        }
+    }
+}

@@ -1,0 +1,36 @@
+//! Any node draws any page, and says so when it cannot.
+
+use wattmesh_tests::{Api, Cluster, Kafka, Mesh, Signal, until};
+
+use crate::console::fleet::assert_lists;
+
+#[test]
+fn pages_join_all_partitions_and_say_when_one_is_away() {
+    let Some(kafka) = Kafka::tansu() else { return };
+    let mut cluster = Cluster::split(Mesh::init(), kafka, 2, 3);
+    let mut meters = cluster.mesh.meters(20);
+    meters.write_spikes(1);
+    cluster.start(&[0, 1]);
+    cluster.until_stored(meters.written.len());
+    let home = cluster.home();
+    let api = Api::as_admin(&cluster.nodes[1 - home]);
+    assert_lists(&api, &meters, 20);
+    let alert = format!("GET /alerts/{}", cluster.mesh.alerts("spike", &[])[0]["id"].as_str().unwrap());
+    assert!(api.call(&alert).text.contains("class=\"graph\""));
+    let mesh = api.call("GET /mesh").text;
+    assert!(mesh.contains("2 nodes") && mesh.contains("QUIC to node-"), "{mesh}");
+
+    cluster.signal(home, Signal::KILL);
+    let overview = api.call("GET /");
+    assert!(
+        overview.status == 200 && overview.text.contains("2 of 4 partitions are unavailable"),
+        "{overview:?}"
+    );
+    until("the alert's page to be back", || {
+        let page = api.call(&alert);
+        assert!(page.status == 200 || (page.status == 503 && page.text.contains("tries again")), "{page:?}");
+        page.status == 200
+    });
+    cluster.settle(&[1 - home]);
+    assert_lists(&api, &meters, 20);
+}
