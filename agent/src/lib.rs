@@ -30,7 +30,6 @@ use wattmesh_node::metrics::Metrics;
 use wattmesh_node::mqtt::Broker;
 use wattmesh_node::outbox::Outbox;
 
-pub use self::batcher::Batcher;
 use self::collector::{Collector, Reload};
 pub use self::config::Config;
 use self::live::{Intake, Surroundings};

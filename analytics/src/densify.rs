@@ -2,13 +2,17 @@
 
 use std::num::NonZeroU16;
 
+use schemars::JsonSchema;
+use serde::Deserialize;
 use wattmesh_protocol::{Millis, Reading, SeriesId};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
 pub enum Densification {
     /// Each reading comes n times, unchanged.
     Multiplication,
     /// The way from each reading to its series' next is cut in n, so N readings become (N−1)n+1.
+    #[default]
     Interpolation,
 }
 
@@ -40,8 +44,11 @@ impl Densifier {
     }
 
     /// Each series' last reading, if it is still held.
-    pub fn finish(self) -> impl Iterator<Item = (SeriesId, Reading)> {
-        (0..).map(SeriesId).zip(self.held).filter_map(|(series, last)| Some((series, last?)))
+    pub fn finish(&mut self) -> impl Iterator<Item = (SeriesId, Reading)> + use<> {
+        (0..)
+            .map(SeriesId)
+            .zip(std::mem::take(&mut self.held))
+            .filter_map(|(series, last)| Some((series, last?)))
     }
 }
 

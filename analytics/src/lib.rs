@@ -8,6 +8,7 @@
 //! Nothing here does I/O or reads a clock, and it depends only on `wattmesh-protocol`.
 //! A pipeline's results never depend on how the readings were cut into batches.
 
+mod analysis;
 mod chain;
 mod cleaning;
 mod correlator;
@@ -27,6 +28,7 @@ pub mod units;
 mod weather;
 pub mod wording;
 
+pub use analysis::{Analysis, Extent, Outcome};
 pub use chain::{Counts, Supply};
 pub use cleaning::{Integral, Odometer, Timeline};
 pub use correlator::Correlator;

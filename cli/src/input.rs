@@ -7,8 +7,9 @@ use anyhow::{Result, ensure};
 use indexmap::IndexMap;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 use log::{error, warn};
-use wattmesh_formats::{Hints, Reader, Untimed, meter_name};
-use wattmesh_protocol::{Catalog, Rows};
+use wattmesh_formats::{Hints, Sink, Untimed, meter_name};
+use wattmesh_protocol::{Catalog, Rows, Run, Series};
+use wattmesh_replay::{Export, Recording};
 
 use crate::hints::with_flags;
 
@@ -52,7 +53,7 @@ pub struct Tour {
 pub struct Visit<'a> {
     path: &'a Path,
     hints: &'a Hints,
-    reader: Box<Reader>,
+    reader: Recording,
     bad_lines: u64,
 }
 
@@ -92,11 +93,28 @@ impl Tour {
         Ok(())
     }
 
+    /// The same for an export, whose readings come whole: with their weights, and each run's own description.
+    pub fn copy(&mut self, path: &Path, mut take: impl FnMut(&Series, Run<'_>) -> Result<()>) -> Result<()> {
+        self.files += 1;
+        let Ok(mut export) = Export::open(path).map_err(|cause| self.fail(path, cause)) else {
+            return Ok(());
+        };
+        self.describe(path, &Hints::default(), Export::DESCRIPTION.into());
+        loop {
+            let before = export.progress();
+            match export.next(CHUNK).map_err(|cause| self.fail(path, cause)) {
+                Ok(Some((series, run))) => take(series, run)?,
+                Ok(None) | Err(()) => return Ok(()),
+            }
+            self.advance(export.progress().saturating_sub(before));
+        }
+    }
+
     pub fn open<'a>(&mut self, path: &'a Path, hints: &'a Hints) -> Option<Visit<'a>> {
         self.files += 1;
-        let mut reader = Reader::open(path, hints).map_err(|cause| self.fail(path, cause)).ok()?;
-        reader.set_untimed(self.untimed);
-        Some(Visit { path, hints, reader: Box::new(reader), bad_lines: 0 })
+        let reader =
+            Recording::open(path, None, hints, self.untimed).map_err(|cause| self.fail(path, cause)).ok()?;
+        Some(Visit { path, hints, reader, bad_lines: 0 })
     }
 
     /// Replaces `rows` with about `limit` readings, and gives the visit back if there may be more.
@@ -109,13 +127,14 @@ impl Tour {
     ) -> Option<Visit<'a>> {
         let (path, before) = (visit.path, visit.reader.progress());
         rows.clear();
-        let more = visit.reader.read(catalog, rows, limit, |bad| {
+        let on_bad_line = &mut |bad| {
             visit.bad_lines += 1;
             self.bad_lines += 1;
             self.tell(self.bad_lines <= BAD_LINES_SHOWN, || {
                 warn!("{}: {}", path.display(), with_flags(&bad))
             });
-        });
+        };
+        let more = visit.reader.fill(&mut Sink { catalog, rows, limit, on_bad_line });
         self.advance(visit.reader.progress().saturating_sub(before));
         match more {
             Ok(true) => return Some(visit),

@@ -158,12 +158,16 @@ impl Reader {
     /// `-` is standard input.
     pub fn open(path: impl AsRef<Path>, hints: &Hints) -> Result<Self, Error> {
         let path = Some(path.as_ref()).filter(|path| *path != "-").unwrap_or(Path::new("/dev/stdin"));
+        Reader::open_as(path, &meter_name(path), hints)
+    }
+
+    /// For a file whose path does not name its meter.
+    pub fn open_as(path: &Path, meter: &str, hints: &Hints) -> Result<Self, Error> {
         let file = File::open(path)?;
         let size = Some(file.metadata()?).filter(|about| about.is_file()).map(|about| about.len());
-        let (mut input, hints, meter) =
-            (Input::new(file.into(), size)?, Arc::new(hints.clone()), meter_name(path));
-        let state = survey(&mut input, &hints, &meter, State::default());
-        Ok(Reader::resume(input, Decoder::new(hints, &meter, state)))
+        let (mut input, hints) = (Input::new(file.into(), size)?, Arc::new(hints.clone()));
+        let state = survey(&mut input, &hints, meter, State::default());
+        Ok(Reader::resume(input, Decoder::new(hints, meter, state)))
     }
 
     /// The same input and decoder always give the same readings in the same order.

@@ -16,7 +16,6 @@ use jiff::tz::TimeZone;
 use wattmesh_analytics::Pipeline;
 use wattmesh_analytics::Tier;
 
-use self::analysis::Analysis;
 use self::summary::Summary;
 use self::weather::WeatherFlags;
 use crate::alerts::Format;
@@ -26,7 +25,7 @@ use crate::read::load_plan;
 
 #[derive(clap::Args)]
 pub struct Detect {
-    /// CSV or JSON lines, or folders of them; - is standard input
+    /// CSV, JSON lines or exported Parquet, or folders of them; - is standard input
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// A TOML file of [[stage]] tables, in place of the default plan
@@ -57,10 +56,8 @@ impl Detect {
         }
 
         let mut tour = Tour::of(sources.iter().map(|source| &*source.path), "Detecting")?;
-        let mut analysis = Analysis::new(pipeline.clone());
-        sources.iter().try_for_each(|source| analysis.read(source, &mut tour))?;
+        let outcome = analysis::run(pipeline.clone(), &sources, &mut tour)?;
         let all_read = tour.finish();
-        let outcome = analysis.finish();
         if outcome.readings == 0 && all_read.is_err() {
             return all_read;
         }

@@ -3,31 +3,48 @@
 //! One request is under way at a time, with all that was made during the last. That keeps the order, shares
 //! one sync among many frames, and leaves no doubt about what is stored when it stops.
 
-use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow};
 use indicatif::{HumanCount, ProgressBar};
 use log::warn;
 use wattmesh_aggregator::api::replays::{MAX_BODY, MAX_FRAMES, PULSE};
 use wattmesh_node::Backoff;
-use wattmesh_protocol::delivery::{Receipt, Verdict};
+use wattmesh_protocol::delivery::{Parcel, Receipt};
+use wattmesh_protocol::frame::Frame;
+use wattmesh_replay::{Outlet, PATIENCE, Tally};
 
 use super::interrupt::Interrupt;
 use crate::client::Client;
 use crate::input::counted;
 
-/// How long the aggregator may be away.
-const PATIENCE: Duration = Duration::from_secs(60);
 /// How soon an idle courier notices Ctrl-C.
 const GLANCE: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
 pub struct Load {
-    pub frame: Vec<u8>,
+    frame: Vec<u8>,
     /// Of each batch in it.
-    pub readings: Vec<u32>,
+    readings: Vec<u32>,
+}
+
+/// The feeder's end of the courier's queue.
+pub struct Loader(pub SyncSender<Load>);
+
+impl Outlet for Loader {
+    fn send(&mut self, parcels: Vec<Parcel>) -> Result<()> {
+        let (readings, mut frame) =
+            (parcels.iter().map(|one| one.batch.readings).collect(), Default::default());
+        Frame::Parcels(parcels).encode(&mut frame)?;
+        self.0.send(Load { frame: frame.into(), readings }).or(Err(anyhow!("the replay has stopped")))
+    }
+
+    fn wait(&mut self, time: Duration) -> Result<()> {
+        thread::sleep(time);
+        Ok(())
+    }
 }
 
 pub struct Courier<'a> {
@@ -35,7 +52,7 @@ pub struct Courier<'a> {
     path: String,
     is_backfill: bool,
     bar: ProgressBar,
-    pub stored: u64,
+    pub tally: Tally,
 }
 
 impl<'a> Courier<'a> {
@@ -43,7 +60,7 @@ impl<'a> Courier<'a> {
     pub fn connect(client: &'a Client, name: Option<&str>, bar: ProgressBar) -> Result<Self> {
         let path = name.map_or("backfill".into(), |name| format!("replays/{name}"));
         client.post_bytes::<Vec<Receipt>>(&path, Vec::new())?;
-        Ok(Courier { client, path, is_backfill: name.is_none(), bar, stored: 0 })
+        Ok(Courier { client, path, is_backfill: name.is_none(), bar, tally: Tally::default() })
     }
 
     /// Says whether it got to the end of the queue.
@@ -79,15 +96,9 @@ impl<'a> Courier<'a> {
         let in_doubt = || counted(readings.iter().copied().map(u64::from).sum(), "more reading");
         let receipts: Vec<Receipt> = (self.insist(|| self.client.post_bytes(&self.path, frame.clone())))
             .with_context(|| format!("up to {} may be stored", in_doubt()))?;
-        ensure!(receipts.len() == readings.len(), "the aggregator did not answer for every batch");
-        let answers = receipts.iter().zip(readings).filter(|(receipt, _)| receipt.verdict == Verdict::Stored);
-        self.stored += answers.map(|(_, count)| u64::from(count)).sum::<u64>();
-        self.bar.set_message(format!("{} stored", HumanCount(self.stored)));
-        receipts.into_iter().try_for_each(|receipt| match receipt.verdict {
-            Verdict::Stored => Ok(()),
-            Verdict::Retry => bail!("the aggregator no longer has this replay's earlier readings"),
-            Verdict::Refused(cause) => bail!("the aggregator refused readings: {cause}"),
-        })
+        let outcome = self.tally.add(receipts, &readings);
+        self.bar.set_message(format!("{} stored", HumanCount(self.tally.stored)));
+        outcome
     }
 
     /// Resolves the replay's alerts.

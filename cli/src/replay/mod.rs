@@ -1,11 +1,9 @@
-//! `wattmesh replay`. One thread reads the files (`merge`), keeps the `pace` and makes batches as an agent
-//! does (`feeder`), while the `courier` has the earlier ones stored.
+//! `wattmesh replay`. One thread reads the files (`merge`) and feeds them, while the `courier` has the earlier
+//! batches stored.
 
 mod courier;
-mod feeder;
 mod interrupt;
 mod merge;
-mod pace;
 
 use std::num::NonZeroU16;
 use std::path::PathBuf;
@@ -15,24 +13,23 @@ use std::time::Instant;
 
 use anyhow::{Result, anyhow, ensure};
 use indicatif::HumanCount;
-use jiff::Timestamp;
 use wattmesh_aggregator::api::replays::{MAX_FRAMES, PREFIX};
 use wattmesh_analytics::{Densification, Densifier, Tier};
 use wattmesh_node::identity::check_name;
+use wattmesh_protocol::Catalog;
+use wattmesh_replay::{Export, Feeder, Pace, fresh_name};
 
-use self::courier::Courier;
-use self::feeder::Feeder;
+use self::courier::{Courier, Loader};
 use self::interrupt::Interrupt;
-use self::pace::Pace;
 use crate::client::Client;
-use crate::detect::sources;
+use crate::detect::sources::{self, Source};
 use crate::hints::HintFlags;
 use crate::input::{Tour, counted};
 use crate::read::load_plan;
 
 #[derive(clap::Args)]
 pub struct Replay {
-    /// CSV or JSON lines, or folders of them; - is standard input
+    /// CSV, JSON lines or exported Parquet, or folders of them; - is standard input
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// Store the meters as replay/NAME/METER [default: the time and a random number]
@@ -73,17 +70,50 @@ fn name(text: &str) -> Result<String, &'static str> {
 }
 
 fn positive(text: &str) -> Result<f64, &'static str> {
-    text.parse().ok().filter(|number| (1e-3..=1e15).contains(number)).ok_or("expected a number from 0.001 up")
+    Pace::check(text.parse().unwrap_or(f64::NAN))
 }
 
-fn fresh_name() -> String {
-    format!("{}-{:04x}", Timestamp::now().strftime("%Y%m%d-%H%M%S"), rand::random::<u16>())
+/// `exports` go first, as they are.
+fn feed(
+    mut feeder: Feeder<Loader>,
+    exports: &[PathBuf],
+    sources: &[Source],
+    by_time: bool,
+    tour: &mut Tour,
+) -> Result<()> {
+    let (mut catalog, mut passed_over) = (Catalog::default(), 0);
+    for path in exports {
+        tour.copy(path, |series, run| {
+            if series.meter.starts_with(PREFIX) {
+                passed_over += run.times.len() as u64;
+                return Ok(());
+            }
+            feeder.copy(series, run)
+        })?;
+    }
+    if passed_over > 0 {
+        tour.bar().suspend(|| {
+            eprintln!("Passed over {} of replays, under {PREFIX}.", counted(passed_over, "reading"))
+        });
+    }
+    for together in sources.chunks(if by_time { merge::MAX_FILES } else { 1 }) {
+        merge::read(together, &mut catalog, tour, |catalog, series, reading| {
+            feeder.take(catalog, series, reading)
+        })?;
+    }
+    feeder.finish()
 }
 
 impl Replay {
     pub fn run(self, client: &Client) -> Result<()> {
         let plan = load_plan(self.plan.as_deref())?.plan(Tier::Edge);
-        let sources = sources::name(sources::find(&self.files)?, &self.hints.parse()?)?;
+        let mut paths = sources::find(&self.files)?;
+        let exports: Vec<_> = paths.extract_if(.., |path| self.backfill && Export::is_at(path)).collect();
+        ensure!(
+            exports.is_empty() || self.plan.is_none(),
+            "an export is back-filled as it is, so it takes no --plan"
+        );
+        let sources = sources::name(paths, &self.hints.parse()?)?;
         let by_time = self.speed.is_some();
         ensure!(
             !by_time || sources.len() <= merge::MAX_FILES,
@@ -105,18 +135,19 @@ impl Replay {
         let pace = self.speed.map(Pace::speed).or(self.rate.map(Pace::rate));
 
         let interrupt = Interrupt::listen()?;
-        let mut tour = Tour::of(sources.iter().map(|source| &*source.path), "Replaying")?;
+        let paths = exports.iter().chain(sources.iter().map(|source| &source.path)).map(PathBuf::as_path);
+        let mut tour = Tour::of(paths, "Replaying")?;
         let mut courier = Courier::connect(client, name.as_deref(), tour.bar())?;
         eprintln!("Storing {place}; Ctrl-C stops.");
         let (started, (loads, queue)) = (Instant::now(), mpsc::sync_channel(MAX_FRAMES));
-        let feeder = Feeder::new(plan, prefix, pace, loads);
+        let feeder = Feeder::new(plan, prefix.unwrap_or_default(), pace, densifier, Loader(loads));
         let feeding =
-            thread::spawn(move || feeder.run(&sources, by_time, densifier, &mut tour).and(tour.finish()));
+            thread::spawn(move || feed(feeder, &exports, &sources, by_time, &mut tour).and(tour.finish()));
         let delivered = courier.deliver(&queue, &interrupt);
         let is_cut_short = !matches!(delivered, Ok(true));
         let outcome = delivered.and_then(|_| courier.end());
 
-        let (stored, seconds) = (courier.stored, started.elapsed().as_secs_f64());
+        let (stored, seconds) = (courier.tally.stored, started.elapsed().as_secs_f64());
         let summary = format!(
             "{} {} {place} in {seconds:.1} s, {} a second.",
             if is_cut_short { "Stopped, having stored" } else { "Stored" },

@@ -17,6 +17,11 @@ pub enum Pace {
 }
 
 impl Pace {
+    /// For a speed or a rate.
+    pub fn check(number: f64) -> Result<f64, &'static str> {
+        (1e-3..=1e15).contains(&number).then_some(number).ok_or("expected a number from 0.001 up")
+    }
+
     pub fn speed(factor: f64) -> Pace {
         Pace::Speed { factor, first: None }
     }
