@@ -15,6 +15,7 @@ mod climate;
 #[cfg(feature = "kafka")]
 mod cluster;
 mod console;
+mod datasets;
 mod destinations;
 mod detection;
 mod grids;
@@ -26,6 +27,7 @@ mod layout;
 mod partition;
 mod plans;
 mod presence;
+mod trials;
 
 use std::fs::File;
 use std::net::SocketAddr;
@@ -44,6 +46,7 @@ use wattmesh_node::metrics::Metrics;
 use wattmesh_node::mqtt::{Broker, Mqtt};
 
 use self::climate::Climate;
+use self::datasets::Datasets;
 use self::home::lookout::Liveness;
 use self::hub::{Hub, Peers};
 use self::ingress::{Door, Ingress};
@@ -51,6 +54,7 @@ use self::layout::{HOME, Layout};
 use self::partition::log::Embedded;
 use self::partition::{Partition, Setup};
 use self::plans::Plans;
+use self::trials::Trials;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -71,6 +75,8 @@ pub struct Config {
     mqtt: Option<Mqtt>,
     #[serde(default)]
     plans: plans::Settings,
+    #[serde(default)]
+    datasets: datasets::Settings,
     #[cfg(feature = "kafka")]
     cluster: Option<cluster::Settings>,
     #[cfg(not(feature = "kafka"))]
@@ -153,6 +159,8 @@ impl Daemon for Aggregator {
             &setup,
             peers,
             plans,
+            Trials::new(config.stage),
+            Datasets::open(state_dir, config.datasets)?,
             broker.map(|broker| broker.is_connected()),
         );
         #[cfg(feature = "kafka")]

@@ -46,7 +46,7 @@ pub(crate) fn percent(share: f64) -> String {
 
 impl Chart<'_> {
     pub fn render(self) -> Markup {
-        let Plot { span, readings, expected, outliers } = self.plot;
+        let Plot { span, readings, expected, outliers, results } = self.plot;
         let canvas = Canvas { span, scale: self.scale() };
         html! {
             div.chart {
@@ -62,6 +62,7 @@ impl Chart<'_> {
                         svg { path.expected d=(canvas.blocks(expected)) {} }
                         @if let Some(extremes) = canvas.extremes(readings) { path.extremes d=(extremes) {} }
                         path.readings d=(canvas.means(readings)) {}
+                        @if !results.is_empty() { path.results d=(canvas.dots(results)) {} }
                         @if !outliers.is_empty() { path.outliers d=(canvas.dots(outliers)) {} }
                     }
                 }
@@ -71,7 +72,7 @@ impl Chart<'_> {
 
     /// Of only what this chart has.
     pub fn legend(self) -> Markup {
-        let Plot { span, readings, expected, outliers } = self.plot;
+        let Plot { span, readings, expected, outliers, .. } = self.plot;
         let has_mark =
             |severity| self.marks.iter().any(|mark| mark.severity == severity && mark.touches(span));
         keys([readings.has_spread(), !expected.is_empty(), !outliers.is_empty()], has_mark)

@@ -29,6 +29,7 @@ pub struct Plot {
     pub(crate) readings: Bins,
     pub(crate) expected: Bins,
     pub(crate) outliers: Bins,
+    pub(crate) results: Bins,
 }
 
 #[derive(Clone, Debug)]
@@ -54,14 +55,21 @@ impl Plot {
         let span = span.start..span.end.max(span.start + 1);
         let least = (span.end - span.start - 1) / Millis::from(most_bins.max(1)) + 1;
         let width = WIDTHS.into_iter().find(|&width| width >= least).unwrap_or((least - 1) / DAY * DAY + DAY);
-        let [readings, outliers, expected] =
-            [width, width, width.max(HOUR)].map(|width| Bins::new(&span, width));
-        Plot { span, readings, expected, outliers }
+        let [readings, outliers, results, expected] =
+            [width, width, width, width.max(HOUR)].map(|width| Bins::new(&span, width));
+        Plot { span, readings, expected, outliers, results }
     }
 
     pub fn add_reading(&mut self, time: Millis, value: f64) {
         if self.span.contains(&time) {
             self.readings.add(time, time, value, value);
+        }
+    }
+
+    /// What a plan made of the readings. They then fade behind its dots.
+    pub fn add_result(&mut self, time: Millis, value: f64) {
+        if self.span.contains(&time) {
+            self.results.add(time, time, value, value);
         }
     }
 

@@ -1,17 +1,19 @@
 //! The HTTP API, and the types that its clients share with it.
 
 pub(crate) mod access;
+pub(crate) mod datasets;
 pub mod fleet;
 mod history;
 pub(crate) mod openapi;
 mod orders;
-mod plans;
+pub(crate) mod plans;
 pub mod replays;
 mod routes;
 pub mod samples;
 mod server;
 mod status;
 pub mod topology;
+pub mod trials;
 mod types;
 
 use std::net::SocketAddr;
@@ -86,6 +88,8 @@ fn routes() -> Routes {
         .merge(orders::routes())
         .merge(replays::routes())
         .merge(plans::routes())
+        .merge(trials::routes())
+        .merge(datasets::routes())
         .merge(samples::routes())
         .merge(topology::routes())
         .merge(access::sessions::routes())

@@ -33,7 +33,7 @@ pub(super) fn wrong(cause: anyhow::Error) -> Failure {
     Failure(StatusCode::BAD_REQUEST, cause)
 }
 
-pub(super) fn unknown(name: &str) -> Failure {
+pub fn unknown(name: &str) -> Failure {
     Failure(StatusCode::NOT_FOUND, anyhow!("there is no plan named {name}"))
 }
 
@@ -143,7 +143,7 @@ async fn delete(
 }
 
 /// Asks the nodes that run them.
-async fn statuses(hub: &Arc<Hub>, is_wanted: impl Fn(&str) -> bool) -> Result<Vec<PlanStatus>, Failure> {
+pub async fn statuses(hub: &Arc<Hub>, is_wanted: impl Fn(&str) -> bool) -> Result<Vec<PlanStatus>, Failure> {
     let partitions: PartitionSet = (hub.plans.refresh(hub).await?.book.plans.iter())
         .filter_map(|(name, plan)| is_wanted(name).then_some(plan.partition(hub.layout)))
         .collect();

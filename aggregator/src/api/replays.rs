@@ -43,12 +43,8 @@ async fn backfill(State(hub): Shared, body: Bytes) -> Receipts {
     deliver(hub, BACKFILL.into(), body).await
 }
 
-/// Home comes last, since it resolves the alerts that it has heard of.
 async fn end(State(hub): Shared, Path(name): Path<String>) -> Result<Json<()>, Failure> {
-    let end = EndReplay(sender(&name)?);
-    hub.call_each(hub.layout.all().skip(1), end.clone()).await?;
-    hub.settle().await?;
-    Ok(Json(hub.call(HOME, end).await?))
+    Ok(Json(hub.end_replay(sender(&name)?).await?))
 }
 
 fn sender(name: &str) -> Result<Arc<str>, Failure> {
@@ -57,17 +53,36 @@ fn sender(name: &str) -> Result<Arc<str>, Failure> {
 }
 
 async fn deliver(hub: Arc<Hub>, sender: Arc<str>, body: Bytes) -> Receipts {
-    let mut frames = decode(body).map_err(|error| Failure(StatusCode::BAD_REQUEST, error))?;
-    if frames.is_empty() {
-        // It still shows that the replay lives.
-        frames.push(Vec::new());
+    let frames = decode(body).map_err(|error| Failure(StatusCode::BAD_REQUEST, error))?;
+    Ok(Json(hub.replay(sender, frames).await?))
+}
+
+impl Hub {
+    /// With no frames, it still shows that the replay lives.
+    pub(crate) async fn replay(
+        self: &Arc<Hub>,
+        sender: Arc<str>,
+        mut frames: Vec<Vec<Parcel>>,
+    ) -> Result<Vec<Receipt>> {
+        if frames.is_empty() {
+            frames.push(Vec::new());
+        }
+        let (mut route, standing) =
+            (Route::new(self.clone(), sender, Arc::default()), Standing::behind(PULSE));
+        let mut answers = Vec::new();
+        for parcels in frames {
+            answers.push(route.send(standing, 0, parcels).await?);
+        }
+        Ok(try_join_all(answers).await?.concat())
     }
-    let (mut route, standing) = (Route::new(hub, sender, Arc::default()), Standing::behind(PULSE));
-    let mut answers = Vec::new();
-    for parcels in frames {
-        answers.push(route.send(standing, 0, parcels).await?);
+
+    /// Home comes last, since it resolves the alerts that it has heard of.
+    pub(crate) async fn end_replay(self: &Arc<Hub>, sender: Arc<str>) -> Result<()> {
+        let end = EndReplay(sender);
+        self.call_each(self.layout.all().skip(1), end.clone()).await?;
+        self.settle().await?;
+        Ok(self.call(HOME, end).await?)
     }
-    Ok(Json(try_join_all(answers).await?.concat()))
 }
 
 fn decode(body: Bytes) -> Result<Vec<Vec<Parcel>>> {

@@ -162,7 +162,7 @@ impl AlertsFilter {
 }
 
 /// From `from` up to, but not including, `to`.
-fn time_range(from: Option<Timestamp>, to: Option<Timestamp>) -> Range<Millis> {
+pub(crate) fn time_range(from: Option<Timestamp>, to: Option<Timestamp>) -> Range<Millis> {
     let start = from.map_or(Millis::MIN, Timestamp::as_millisecond);
     start..to.map_or(Millis::MAX, Timestamp::as_millisecond).max(start)
 }

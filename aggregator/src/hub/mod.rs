@@ -5,7 +5,6 @@ mod courier;
 pub mod errands;
 mod printer;
 pub mod queries;
-#[allow(dead_code)]
 pub mod readings;
 mod route;
 pub mod views;
@@ -29,12 +28,14 @@ use self::queries::Query;
 pub use self::route::Route;
 use crate::api::NodeStatus;
 use crate::climate::Climate;
+use crate::datasets::Datasets;
 use crate::home::lookout::Liveness;
 use crate::kafka::Connection;
 use crate::layout::{HOME, Layout};
 use crate::partition::{Partition, Setup};
 use crate::plans::Plans;
 use crate::presence::Presence;
+use crate::trials::Trials;
 
 /// The pause before a partition that was unavailable is tried again.
 pub const RETRY_AFTER: Duration = Duration::from_millis(200);
@@ -49,6 +50,8 @@ pub struct Hub {
     pub climate: Climate,
     pub plans: Plans,
     pub grids: Arc<crate::grids::Workshop>,
+    pub trials: Trials,
+    pub datasets: Datasets,
     /// Whether the MQTT broker is connected, if there is one.
     pub broker: Option<watch::Receiver<bool>>,
     /// By partition.
@@ -113,6 +116,8 @@ impl Hub {
         setup: &Setup,
         peers: Option<Arc<dyn Peers>>,
         plans: Plans,
+        trials: Trials,
+        datasets: Datasets,
         broker: Option<watch::Receiver<bool>>,
     ) -> Arc<Hub> {
         let (layout, climate, liveness) = (setup.layout, setup.climate.clone(), setup.liveness);
@@ -127,6 +132,8 @@ impl Hub {
             climate,
             plans,
             grids: setup.grids.clone(),
+            trials,
+            datasets,
             broker,
             couriers,
             liveness,

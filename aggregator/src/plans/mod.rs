@@ -4,6 +4,7 @@
 //! go with the partitions it has.
 
 mod book;
+pub mod draft;
 mod feed;
 mod flow;
 mod follower;
@@ -36,6 +37,7 @@ pub use self::shelf::{Pick, ShowSamples, Summary};
 #[cfg(feature = "kafka")]
 pub use self::sites::AskSite;
 use self::sites::Sites;
+pub(crate) use self::spec::{Delivery, MAX_BYTES};
 pub use self::spec::{Spec, check_name};
 use self::types::Traffic;
 use crate::destinations::Site;

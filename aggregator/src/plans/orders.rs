@@ -61,18 +61,12 @@ pub struct Progress {
 
 impl Progress {
     pub fn of(follower: &Follower, course: Course<'_>, tally: &Tally, is_failing: bool) -> Progress {
-        let stages = follower.flow.pipeline.counts().into_iter().map(|(kind, counts)| StageStatus {
-            kind: kind.into(),
-            taken: counts.taken,
-            passed: counts.passed,
-            held: counts.held,
-        });
         Progress {
             revision: follower.revision,
             read: follower.read(course),
             lag: follower.lag(course),
             waiting: follower.flow.waiting() as u64,
-            stages: stages.collect(),
+            stages: StageStatus::of(&follower.flow.pipeline),
             tally: tally.clone(),
             is_failing,
             traffic: follower.coordinator.traffic,

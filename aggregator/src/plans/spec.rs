@@ -13,7 +13,7 @@ use super::sieve::Sieve;
 use super::topic;
 use crate::destinations::{Destination, Kind, Site};
 
-const MAX_BYTES: usize = 64 << 10;
+pub const MAX_BYTES: usize = 64 << 10;
 const MAX_DESTINATIONS: usize = 8;
 const MAX_NAME: usize = 64;
 const WRONG_TOPIC: &str = "[source.kafka] is wrong";

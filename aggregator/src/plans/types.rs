@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use wattmesh_analytics::{Counts, Pipeline};
 use wattmesh_protocol::json::Time;
 
 /// Creates a plan, or edits it.
@@ -80,6 +81,18 @@ pub struct StageStatus {
     #[serde(rename = "out")]
     pub passed: u64,
     pub held: u64,
+}
+
+impl StageStatus {
+    pub(crate) fn of(pipeline: &Pipeline) -> Vec<StageStatus> {
+        let status = |(kind, Counts { taken, passed, held }): (&str, _)| StageStatus {
+            kind: kind.into(),
+            taken,
+            passed,
+            held,
+        };
+        pipeline.counts().into_iter().map(status).collect()
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]

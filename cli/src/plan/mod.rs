@@ -1,5 +1,6 @@
 //! `wattmesh plan`.
 
+mod backtest;
 mod editor;
 mod samples;
 mod show;
@@ -26,6 +27,8 @@ pub enum Plan {
     },
     /// Say whether a plan is valid. It needs no aggregator
     Check { file: PathBuf },
+    /// Run a plan over stored readings, and compare its alerts with those of the current one
+    Backtest(backtest::Backtest),
     /// List the plans
     List {
         #[arg(long, value_enum, default_value_t = Format::Table)]
@@ -149,6 +152,7 @@ impl Plan {
                 };
                 Ok(writeln!(io::stdout(), "{} is valid{caveat}", file.display())?)
             }
+            Plan::Backtest(backtest) => backtest.run(&client()?),
             Plan::List { format } => show::list(&client()?, format),
             Plan::Show { name, watch, format } => show::plan(&client()?, &name, watch, format),
             Plan::Windows { name, format } => samples::windows(&client()?, &name, format),

@@ -1,6 +1,7 @@
 //! What the mesh promises, tried on real processes. One program, because each costs a link.
 
 mod access;
+mod backtests;
 mod certificates;
 #[cfg(feature = "kafka")]
 mod cluster;
@@ -8,6 +9,7 @@ mod commands;
 mod console;
 mod crashes;
 mod damage;
+mod datasets;
 mod detection;
 mod devices;
 mod exports;
