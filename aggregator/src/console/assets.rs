@@ -24,6 +24,15 @@ const FILES: &[(&str, &str)] = files![
     "graph.js",
     "login.css",
     "login.js",
+    "datasets.css",
+    "datasets.js",
+    "plans.css",
+    "plans.js",
+    "plan-drag.js",
+    "plan-editor.js",
+    "plan-fields.js",
+    "plan-query.js",
+    "plan-trials.js",
 ];
 
 /// Part of each address, so that a browser keeps a file for as long as none has changed.

@@ -5,6 +5,7 @@
 
 mod alerts;
 mod assets;
+mod datasets;
 mod frame;
 mod graph;
 mod login;
@@ -12,6 +13,7 @@ mod mesh;
 mod meters;
 mod overview;
 mod parts;
+mod plans;
 mod survey;
 mod trouble;
 mod visit;
@@ -31,6 +33,8 @@ pub fn pages() -> Router<Arc<Hub>> {
         .route("/mesh", get(mesh::page))
         .merge(alerts::routes())
         .merge(meters::routes())
+        .merge(plans::routes())
+        .merge(datasets::routes())
         .fallback(StatusCode::NOT_FOUND)
         .layer(middleware::from_fn(trouble::explain))
 }

@@ -37,3 +37,4 @@ mod telegrams;
 mod test_client;
 mod topology;
 mod weather;
+mod workbench;
