@@ -19,6 +19,7 @@ mod datasets;
 mod destinations;
 mod detection;
 mod grids;
+mod history;
 mod home;
 mod hub;
 mod ingress;
@@ -67,6 +68,8 @@ pub struct Config {
     identity: IdentityFiles,
     api: api::Settings,
     #[serde(default)]
+    history: history::Settings,
+    #[serde(default)]
     stage: Stages,
     #[serde(default)]
     liveness: Liveness,
@@ -105,6 +108,7 @@ impl Daemon for Aggregator {
     fn check(config: &Config) -> Result<()> {
         config.identity.load(Role::Aggregator)?;
         config.api.check()?;
+        config.history.check(config.cluster.is_some())?;
         partition::check_state_dir(&config.state_dir, config.cluster.is_some())?;
         #[cfg(feature = "kafka")]
         config.cluster.as_ref().map_or(Ok(()), cluster::Settings::check)?;
@@ -145,6 +149,10 @@ impl Daemon for Aggregator {
             layout: peers.as_ref().map_or(Layout::default(), |peers| peers.layout()),
             plan: config.plan(),
             liveness: config.liveness,
+            history: config.history.clone(),
+            location: peers
+                .as_ref()
+                .map_or_else(|| config.history.location(state_dir), |peers| Ok(peers.history()))?,
             climate: Climate::new(Thermometer::start(config.weather, config.mqtt.as_ref(), &metrics)?),
             publisher: broker
                 .clone()
@@ -170,6 +178,7 @@ impl Daemon for Aggregator {
         }
         actix::spawn(Plans::follow(hub.clone()));
         actix::spawn(grids::prepare(hub.clone()));
+        actix::spawn(history::trimming::keep_trimming(hub.clone()));
         actix::spawn(hub.clone().report_gateways(config.liveness.tick()));
 
         let listener = Listener::bind(config.listen, &identity, Hop::GatewayToAggregator, offload, &metrics)?;
@@ -211,8 +220,11 @@ impl Daemon for Aggregator {
 /// A single node has its one partition, and its plans, before it takes any call.
 async fn open_alone(hub: &Arc<Hub>, setup: &Setup, state_dir: &Path) -> Result<()> {
     let (log, control) = Embedded::open(&state_dir.join("control"), &setup.metrics)?;
-    let home = Partition::open(HOME, state_dir, Box::new(log), control, setup)?.start(Cursor::default());
-    home.start_index(state_dir)?;
+    let (folder, setup) = (state_dir.to_owned(), setup.clone());
+    let opened =
+        tokio::task::spawn_blocking(move || Partition::open(HOME, &folder, Box::new(log), control, &setup));
+    let home = opened.await??.start(Cursor::default());
+    home.start_reading(state_dir)?;
     hub.owned.send_modify(|owned| _ = owned.insert(HOME, home));
     Ok(hub.plans.refresh(hub).await.map(drop)?)
 }

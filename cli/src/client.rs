@@ -34,7 +34,7 @@ impl Client {
         Ok(Client { http, address: settings.api.clone(), token: api::read_token(&settings.token_file)? })
     }
 
-    pub fn get(&self, path: &str, filter: &impl Serialize) -> Result<impl BufRead + 'static> {
+    pub fn get<F: Serialize>(&self, path: &str, filter: &F) -> Result<impl BufRead + use<F>> {
         self.call(Method::GET, format!("{path}?{}", serde_urlencoded::to_string(filter)?), Vec::new())
     }
 

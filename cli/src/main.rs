@@ -4,6 +4,7 @@ mod alerts;
 mod client;
 mod demo;
 mod detect;
+mod export;
 mod hints;
 mod input;
 mod orders;
@@ -68,6 +69,8 @@ enum Command {
     Status(status::Status),
     /// Print stored readings as CSV
     Query(query::Query),
+    /// Write stored readings as Parquet files
+    Export(export::Export),
     /// List alerts, oldest first, or acknowledge and silence them
     Alerts(alerts::Alerts),
     /// Feed recorded readings to a running mesh
@@ -95,6 +98,7 @@ fn run(Arguments { config, command }: Arguments) -> Result<()> {
         Command::Token(token) => token.run(&client()?),
         Command::Status(status) => status.run(&client()?),
         Command::Query(query) => query.run(&client()?),
+        Command::Export(export) => export.run(&client()?),
         Command::Alerts(alerts) => alerts.run(&client()?),
         Command::Replay(replay) => replay.run(&client()?),
         Command::Retire(retire) => retire.run(&client()?),

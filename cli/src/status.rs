@@ -3,9 +3,11 @@
 use std::io::{self, Write};
 
 use anyhow::{Result, ensure};
-use wattmesh_aggregator::api::{self, ClusterStatus, TransportStatus};
+use indicatif::DecimalBytes;
+use wattmesh_aggregator::api::{self, ClusterStatus, HistoryStatus, TransportStatus};
 
 use crate::client::Client;
+use crate::input::counted;
 
 #[derive(clap::Args)]
 pub struct Status {
@@ -44,6 +46,10 @@ fn print(status: &api::Status, out: &mut impl Write) -> io::Result<()> {
             status.damaged_readings
         )?;
     }
+    let HistoryStatus { readings, files, bytes, error } = &status.history;
+    let failing = error.as_ref().map_or(String::new(), |cause| format!("; failing: {cause}"));
+    let (files, size) = (counted(*files as u64, "file"), DecimalBytes(*bytes));
+    writeln!(out, "history     {readings} of them in {files} of Parquet, {size}{failing}")?;
     writeln!(out, "meters      {}, with {} series", status.meters, status.series)?;
     writeln!(out, "alerts      {} firing", status.alerts_firing)?;
     if status.silences > 0 {

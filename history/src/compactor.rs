@@ -44,14 +44,18 @@ impl Compactor {
 
     /// For a log that ends before the history does, because it is a new one or came from a backup.
     pub fn go_on_from(&mut self, end: Cursor) -> Result<()> {
-        self.change(|this, manifest| this.commit(Manifest { through: end, ..manifest.next() }))
+        self.change(|this, manifest| {
+            this.commit(Manifest { through: end, gaps: Vec::new(), ..manifest.next() })
+        })
     }
 
-    /// Adds a stretch of the log. `read` is given its start, and returns its readings, its end and what it has lost.
-    pub fn add(&mut self, read: impl FnOnce(Cursor) -> Result<(Sorted, Cursor, u64)>) -> Result<()> {
+    /// Adds readings of the log. `read` is given the next manifest, and notes there what it has read.
+    pub fn add(&mut self, read: impl FnOnce(&mut Manifest) -> Result<Sorted>) -> Result<()> {
+        // A file in a storage that has lost the rest would claim that the history reaches that far.
+        self.history.reload()?;
         self.change(|this, manifest| {
-            let (tail, through, lost) = read(manifest.through)?;
-            let mut next = Manifest { through, lost: manifest.lost + lost, ..manifest.next() };
+            let mut next = manifest.next();
+            let tail = read(&mut next)?;
             for year in tail.years() {
                 let (sources, rounds) = (vec![tail.sheets(year, next.round)], next.round..=next.round);
                 let (draft, file) = this.write(sources, year, &next, rounds, &|| true)?;

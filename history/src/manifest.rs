@@ -19,10 +19,10 @@ const TIDY_ROWS: u64 = 1 << 21;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Manifest {
     pub round: Round,
-    /// The log's readings before this place are in the files, or among the lost, or have expired.
+    /// The log's readings before this place are in the files, or in a gap, or have expired.
     pub through: Cursor,
-    /// To damage in the log.
-    pub lost: u64,
+    /// Stretches of the log that were damaged or missing.
+    pub gaps: Vec<Range<Cursor>>,
     /// Oldest first.
     pub(crate) files: Vec<File>,
 }
@@ -47,6 +47,10 @@ impl File {
 impl Manifest {
     pub fn readings(&self) -> u64 {
         self.files.iter().map(|file| file.rows).sum()
+    }
+
+    pub fn lost(&self) -> u64 {
+        self.gaps.iter().map(|gap| gap.end.items - gap.start.items).sum()
     }
 
     pub fn bytes(&self) -> u64 {

@@ -34,14 +34,6 @@ struct Piece {
 pub struct Sorted(Arc<Tail>);
 
 impl Tail {
-    pub fn len(&self) -> usize {
-        self.all.len()
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.all.is_empty()
-    }
-
     pub fn add(&mut self, mut series: Series, run: Run<'_>, wanted: &Selection) {
         // As they will read from a file.
         series.labels.sort_by(|a, b| a.0.cmp(&b.0));
@@ -61,7 +53,7 @@ impl Tail {
             let limit = self.year.1.end.min(wanted.times.end);
             let goes_on = |pair: &&[Millis]| pair[0] <= pair[1] && pair[1] < limit;
             let (start, count) =
-                (self.len() as u32, 1 + run.times[at..].windows(2).take_while(goes_on).count());
+                (self.all.len() as u32, 1 + run.times[at..].windows(2).take_while(goes_on).count());
             self.all.push(Run { series: SeriesId(0), ..run.part(at..at + count) });
             self.years.entry(self.year.0).or_default().push(Piece {
                 series,
@@ -111,6 +103,10 @@ fn interleave(pieces: &[Piece], times: &[Millis]) -> Vec<Piece> {
 }
 
 impl Sorted {
+    pub fn is_empty(&self) -> bool {
+        self.0.all.is_empty()
+    }
+
     pub(crate) fn years(&self) -> impl Iterator<Item = i16> {
         self.0.years.keys().copied()
     }

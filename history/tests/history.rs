@@ -1,5 +1,7 @@
 //! The history against a plain list of readings, on a real folder.
 
+#![cfg(test)]
+
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
@@ -7,8 +9,7 @@ use std::sync::LazyLock;
 use fastrand::Rng;
 use tokio::runtime::Runtime;
 use wattmesh_history::file::{Reader, Writer};
-use wattmesh_history::{Chunk, Compactor, Location, Round, Scan, Selection, Sorted, Tail};
-use wattmesh_node::disk::Cursor;
+use wattmesh_history::{Chunk, Compactor, Location, Manifest, Round, Scan, Selection, Sorted, Tail};
 use wattmesh_protocol::{DAY, Flags, Millis, Reading, Series, SeriesKind, timestamp};
 
 /// A reading whose floats compare bit for bit.
@@ -66,8 +67,9 @@ fn tail(chunk: &Chunk, wanted: &Selection) -> Sorted {
 }
 
 fn add(compactor: &mut Compactor, chunk: &Chunk) {
-    let read = |from: Cursor| {
-        Ok((tail(chunk, &Selection::default()), Cursor { offset: from.offset + 1, ..from }, 0))
+    let read = |next: &mut Manifest| {
+        next.through.offset += 1;
+        Ok(tail(chunk, &Selection::default()))
     };
     compactor.add(read).unwrap();
 }
@@ -199,9 +201,10 @@ fn of_two_owners_each_stretch_is_added_once_and_the_loser_leaves_no_file() {
     let log: Vec<_> = (0..24).map(|_| any_chunk(&mut random, 3, 9)).collect();
     let mut owners = [open(folder.path()), open(folder.path())];
     let add_next = |owner: &mut Compactor| {
-        owner.add(|from| {
-            let next = log.get(from.offset as usize).cloned().unwrap_or_default();
-            Ok((tail(&next, &Selection::default()), Cursor { offset: from.offset + 1, ..from }, 0))
+        owner.add(|next| {
+            let chunk = log.get(next.through.offset as usize).cloned().unwrap_or_default();
+            next.through.offset += 1;
+            Ok(tail(&chunk, &Selection::default()))
         })
     };
     let mut failures = 0;

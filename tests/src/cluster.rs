@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use serde_json::Value;
 
-use crate::{Kafka, Mesh, Node, Ports, Process, Signal, until, until_equal};
+use crate::{Kafka, Mesh, Node, Ports, Process, S3, Signal, until, until_equal};
 
 /// The default.
 const PARTITIONS: u8 = 8;
@@ -75,6 +75,20 @@ impl Cluster {
 
     pub fn configure_nodes(&self, toml: &str) {
         self.nodes.iter().for_each(|node| node.configure(toml));
+    }
+
+    /// Puts the storage in a folder `mesh` of the bucket. The nodes still need a login.
+    pub fn store_in(&self, s3: &S3) {
+        for node in &self.nodes {
+            let mut settings = node.settings();
+            settings["cluster"].as_table_mut().unwrap().remove("storage_dir");
+            fs::write(&node.config, settings.to_string()).unwrap();
+        }
+        self.configure_nodes(&format!(
+            "[cluster]\nstorage_url = 's3://{}/mesh'\nstorage_options = {{ endpoint = '{}', allow_http = true }}",
+            S3::BUCKET,
+            s3.endpoint()
+        ));
     }
 
     /// The port that the node's fabric listens on.

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use serde_json::json;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::{Ports, Process, installed, until};
@@ -50,6 +50,26 @@ impl S3 {
 
     pub fn endpoint(&self) -> String {
         format!("http://{}", self.ports.address(0))
+    }
+
+    /// The objects under a folder, whose name ends with a slash.
+    pub fn list(&self, folder: &str) -> Vec<String> {
+        let listing: Value =
+            serde_json::from_slice(&self.get(&format!("{folder}?limit=10000"))).unwrap_or_default();
+        let below = |entry: &Value| {
+            let name = format!("{folder}{}", entry["FullPath"].as_str().unwrap().rsplit('/').next().unwrap());
+            let is_folder = entry["Mode"].as_u64().unwrap() >> 31 == 1;
+            if is_folder { self.list(&format!("{name}/")) } else { vec![name] }
+        };
+        listing["Entries"].as_array().into_iter().flatten().flat_map(below).collect()
+    }
+
+    /// Through the filer, which asks for no signature.
+    pub fn get(&self, name: &str) -> Vec<u8> {
+        let request = ureq::get(format!("http://{}/buckets/{}/{name}", self.ports.address(2), S3::BUCKET));
+        let request =
+            request.header("Accept", "application/json").config().proxy(None).http_status_as_error(false);
+        request.build().call().unwrap().body_mut().read_to_vec().unwrap()
     }
 }
 

@@ -7,6 +7,7 @@ mod history;
 pub(crate) mod openapi;
 mod orders;
 pub(crate) mod plans;
+mod readings;
 pub mod replays;
 mod routes;
 pub mod samples;
@@ -39,6 +40,7 @@ pub use self::access::browser::is_loopback;
 use self::access::gate::{self, Access, Gate};
 pub use self::access::tokens::check_name as check_token_name;
 pub use self::access::{Caller, IssuedToken, NewToken, Role, Token, read_token};
+pub use self::readings::{Labels, ReadingsFilter, ReadingsFormat};
 pub(crate) use self::routes::{Operation, Routes};
 pub use crate::destinations::tls::client as tls_client;
 pub use crate::home::silence::Silence;
@@ -82,9 +84,9 @@ fn routes() -> Routes {
     Routes::default()
         .with(Operation::view("/openapi.json", "This description").json(description))
         .with(Operation::view("/status", "What is stored, and who is connected").json(status::status))
-        .with(Operation::view("/readings", "Stored readings").streams(&["text/csv"], history::readings))
         .with(alerts.streams(&["application/jsonl"], history::alerts).of::<AlertJson>())
         .merge(fleet::routes())
+        .merge(readings::routes())
         .merge(orders::routes())
         .merge(replays::routes())
         .merge(plans::routes())

@@ -55,6 +55,10 @@ impl Status {
     fn add(&mut self, share: Status, lists_agents: bool) {
         self.readings += share.readings;
         self.damaged_readings += share.damaged_readings;
+        self.history.readings += share.history.readings;
+        self.history.files += share.history.files;
+        self.history.bytes += share.history.bytes;
+        self.history.error = self.history.error.take().or(share.history.error);
         self.meters += share.meters;
         self.series += share.series;
         self.alerts_firing += share.alerts_firing;

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use wattmesh_formats::output::CsvWriter;
 use wattmesh_protocol::json::Time;
 use wattmesh_protocol::{Alert, AlertKind, Millis, Period, Scope};
 
@@ -25,6 +24,7 @@ pub struct Status {
     pub readings: u64,
     /// Once stored, and since found damaged on disk.
     pub damaged_readings: u64,
+    pub history: HistoryStatus,
     pub meters: usize,
     pub series: usize,
     pub alerts_firing: usize,
@@ -34,6 +34,16 @@ pub struct Status {
     pub agents: BTreeMap<Arc<str>, AgentStatus>,
     /// `None` on a single node.
     pub cluster: Option<ClusterStatus>,
+}
+
+/// What is in Parquet files. The other readings are only in the log so far.
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct HistoryStatus {
+    pub readings: u64,
+    pub files: usize,
+    pub bytes: u64,
+    /// Why the last attempt to write it failed.
+    pub error: Option<String>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -109,20 +119,6 @@ pub enum Retirement {
     Meter(Arc<str>),
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct ReadingsFilter {
-    pub meter: Option<String>,
-    pub channel: Option<String>,
-    #[schemars(with = "Option<Time>")]
-    pub from: Option<Timestamp>,
-    #[schemars(with = "Option<Time>")]
-    pub to: Option<Timestamp>,
-    pub outliers: bool,
-    pub flags: bool,
-    pub weights: bool,
-}
-
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct AlertsFilter {
@@ -133,16 +129,6 @@ pub struct AlertsFilter {
     #[schemars(with = "Option<Time>")]
     pub to: Option<Timestamp>,
     pub firing: bool,
-}
-
-impl ReadingsFilter {
-    pub(crate) fn times(&self) -> Range<Millis> {
-        time_range(self.from, self.to)
-    }
-
-    pub(crate) fn writer(&self) -> CsvWriter {
-        CsvWriter::new(self.flags).with_weights(self.weights)
-    }
 }
 
 impl AlertsFilter {

@@ -46,8 +46,6 @@ pub struct Board {
 /// Copies of small parts of the state.
 #[derive(Default)]
 pub struct Notices {
-    pub readings: u64,
-    pub damaged_readings: u64,
     pub silences: Vec<Silence>,
     pub plan: Plan,
     pub weather: Weather,
@@ -65,7 +63,6 @@ impl Board {
         let (monitor, home) = (&store.state.detection.monitor, &store.state.home);
         self.contacts.write().follow(&home.roster);
         let notices = &mut *self.notices.write();
-        (notices.readings, notices.damaged_readings) = store.readings();
         if !home.desk.silences().eq(&notices.silences) {
             notices.silences = home.desk.silences().cloned().collect();
         }

@@ -9,18 +9,19 @@ use wattmesh_protocol::to_bytes;
 use super::tenure::Tell;
 use crate::api::access::sessions::LogOut;
 use crate::api::access::tokens::{Grant, ReadBook, Revoke};
-use crate::api::{AlertsFilter, NewSilence, ReadingsFilter, Retirement};
+use crate::api::{AlertsFilter, NewSilence, Retirement};
 use crate::grids::Consult;
+use crate::history::calls::{ReadHistory, ShowSeam, Trim};
 use crate::hub::calls::{Brief, Introduce, Prepare, ReadItems, ReadPages, Settle, ShowPlans};
 use crate::hub::errands::{
     Acknowledge, ChangePlan, Deliver, Describe, EndReplay, EndSilence, HearGateways, Silences,
 };
 use crate::hub::queries::{self, Query};
-use crate::hub::readings::Select;
+use crate::hub::readings::{self, READINGS};
 use crate::hub::{Call, Hub, views};
 use crate::partition::Partition;
 use crate::partition::alert_index::AlertSearch;
-use crate::plans::{AskSite, ShowSamples};
+use crate::plans::{AskSite, ShowNeeds, ShowSamples};
 
 pub async fn answer(hub: &Arc<Hub>, partition: Arc<Partition>, name: &str, request: &[u8]) -> Result<Body> {
     macro_rules! dispatch {
@@ -31,6 +32,7 @@ pub async fn answer(hub: &Arc<Hub>, partition: Arc<Partition>, name: &str, reque
                     Ok(to_bytes(&reply).into())
                 })*
                 $(<$query as Query>::NAME => queries::answer(postcard::from_bytes::<$query>(request)?, partition).await,)*
+                READINGS => Ok(readings::frames(readings::scan(&partition, postcard::from_bytes(request)?).await?)),
                 _ => bail!("{} is of a release that has no call named {name}", hub.name),
             }
         };
@@ -42,7 +44,7 @@ pub async fn answer(hub: &Arc<Hub>, partition: Arc<Partition>, name: &str, reque
             views::ListSilences, views::ShowJudge, views::FindAlert, views::ShowFiring, AlertSearch,
             Deliver, Tell, HearGateways, Settle, Prepare, Describe, Introduce, Acknowledge, Silences, NewSilence,
             EndSilence, Retirement, EndReplay, ChangePlan, Brief, ShowPlans, ReadItems, ReadPages, AskSite, ShowSamples,
-            Select;
-        queries: ReadingsFilter, AlertsFilter
+            ShowNeeds, ShowSeam, ReadHistory, Trim;
+        queries: AlertsFilter
     }
 }

@@ -4,12 +4,13 @@
 //! |---|---|
 //! | `manifests/OFFSET-ID` | The files that make up the folder at this offset in Kafka. It is written last. |
 //! | `checkpoints/OFFSET-ID/` | Those of them that change: the state and the outbox. |
-//! | `segments/` | Those that never do, which every later manifest lists too. |
+//! | `segments/` | Those that never do, which every later manifest lists too, until the log is trimmed. |
 //!
 //! No object is ever replaced by another content, so a deposed owner can do no harm here.
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::ops::Range;
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -23,8 +24,8 @@ use super::storage::Storage;
 const VERSION: u8 = 1;
 /// The older one is there for a node that is fetching it, and in case the newer is damaged.
 const KEPT: usize = 2;
-const HISTORY: &str = "log";
-const SEALED: [&str; 2] = [HISTORY, "alerts"];
+const LOG: &str = "log";
+const SEALED: [&str; 2] = [LOG, "alerts"];
 
 #[derive(Clone)]
 pub struct Archive {
@@ -38,6 +39,8 @@ pub struct Manifest {
     /// Of the first record in Kafka that it does not cover.
     pub offset: i64,
     pub log_end: Cursor,
+    /// The log before this has been trimmed.
+    pub log_start: Cursor,
     id: u64,
     segments: BTreeSet<Segment>,
     /// Each path, with its content's CRC-32. Segments have their own.
@@ -57,6 +60,11 @@ pub struct Capture {
 }
 
 impl Manifest {
+    /// A segment's name starts with its offset.
+    fn has_trimmed(&self, path: &str) -> bool {
+        path.starts_with(LOG) && *path < *format!("{LOG}/{:016x}", self.log_start.offset)
+    }
+
     fn label(&self) -> String {
         format!("{:020}-{:016x}", self.offset, self.id)
     }
@@ -90,14 +98,17 @@ impl Archive {
     }
 
     /// Call it with the logs sealed and a checkpoint just taken. `last` has the segments that may not be here yet.
-    pub fn capture(&self, offset: i64, log_end: Cursor, last: &Manifest) -> Result<Capture> {
+    pub fn capture(&self, offset: i64, log: Range<Cursor>, last: &Manifest) -> Result<Capture> {
+        let (log_start, log_end) = (log.start.max(last.log_start), log.end);
         let mut manifest =
-            Manifest { offset, log_end, id: fastrand::u64(..), files: Vec::new(), ..last.clone() };
+            Manifest { offset, log_start, log_end, id: fastrand::u64(..), files: Vec::new(), ..last.clone() };
         let known: BTreeSet<_> = last.segments.iter().map(|segment| &segment.path).collect();
         for folder in SEALED {
             // A copy that damage has cut short must not take the place of the whole one.
             manifest.segments.extend(self.list(folder)?.into_iter().filter(|new| !known.contains(&new.path)));
         }
+        let segments = std::mem::take(&mut manifest.segments).into_iter();
+        manifest.segments = segments.filter(|segment| !manifest.has_trimmed(&segment.path)).collect();
         let mut files = Vec::new();
         for path in self.list("outbox")?.into_iter().map(|file| file.path).chain(["checkpoint".into()]) {
             let file = fs::File::open(self.folder.join(&path))?;
@@ -125,11 +136,18 @@ impl Archive {
         }
         let name = self.name(&format!("manifests/{label}"));
         self.storage.put(&name, &snapshot::encode(VERSION, &manifest)?[..]).await?;
-        self.prune().await.unwrap_or_else(|error| warn!("{error:#}"));
+        self.prune(&manifest, &stored).await.unwrap_or_else(|error| warn!("{error:#}"));
         Ok(manifest)
     }
 
-    async fn prune(&self) -> Result<()> {
+    async fn prune(&self, manifest: &Manifest, segments: &[String]) -> Result<()> {
+        let folder = self.name("segments/");
+        for name in segments
+            .iter()
+            .filter(|name| name.strip_prefix(&folder).is_some_and(|path| manifest.has_trimmed(path)))
+        {
+            self.storage.delete(name).await?;
+        }
         let manifests = self.storage.list(&self.name("manifests")).await?;
         let Some(oldest_kept) = manifests.iter().rev().nth(KEPT - 1) else { return Ok(()) };
         let checkpoints = self.storage.list(&self.name("checkpoints")).await?;
@@ -140,11 +158,11 @@ impl Archive {
         Ok(())
     }
 
-    pub fn has_history(&self) -> Result<bool> {
-        Ok(!self.list(HISTORY)?.is_empty())
+    pub fn has_log(&self) -> Result<bool> {
+        Ok(!self.list(LOG)?.is_empty())
     }
 
-    /// Makes the folder that of the latest checkpoint, but for the history that it may lack.
+    /// Makes the folder that of the latest checkpoint, but for the log that it may lack.
     /// Nothing is removed until `admit` has passed the checkpoint's offset: this may be the last copy.
     pub async fn restore(&self, admit: impl AsyncFn(i64) -> Result<()>) -> Result<Manifest> {
         disk::create_folder(&self.folder)?;
@@ -178,12 +196,12 @@ impl Archive {
                 damaged(&name)
             );
         }
-        self.fetch_segments(&manifest, |path| !path.starts_with(HISTORY)).await?;
+        self.fetch_segments(&manifest, |path| !path.starts_with(LOG)).await?;
         Ok(manifest)
     }
 
-    pub async fn fetch_history(&self, manifest: &Manifest) -> Result<()> {
-        self.fetch_segments(manifest, |path| path.starts_with(HISTORY)).await
+    pub async fn fetch_log(&self, manifest: &Manifest) -> Result<()> {
+        self.fetch_segments(manifest, |path| path.starts_with(LOG)).await
     }
 
     async fn fetch_segments(&self, manifest: &Manifest, is_wanted: fn(&str) -> bool) -> Result<()> {
@@ -192,7 +210,9 @@ impl Archive {
             if !path.exists() && self.storage.get(&name, &path).await?.is_none() {
                 let is_away = self.storage.list(&self.name("manifests")).await?.is_empty();
                 ensure!(!is_away, "the shared storage is suddenly empty");
-                warn!("{name} is missing from the shared storage; what it held counts as damaged");
+                warn!(
+                    "{name} is missing from the shared storage; what the history lacks of it counts as damaged"
+                );
             }
         }
         Ok(())

@@ -11,6 +11,7 @@ use log::warn;
 use rdkafka::Message;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
+use wattmesh_node::disk::Cursor;
 use wattmesh_protocol::to_bytes;
 
 use super::archive::{Archive, Manifest};
@@ -182,8 +183,16 @@ impl Log for KafkaLog {
             let log_end = store.seal()?;
             (self.tail_left, self.checkpointed) = (store.checkpoint()?.max(TAIL_BYTES), Instant::now());
             let (archive, runtime) = (self.archive.clone(), self.runtime.clone());
-            let capture = archive.capture(self.next, log_end, &self.saved)?;
-            self.saving = Some(thread::spawn(move || runtime.block_on(archive.save(capture))));
+            let capture = archive.capture(self.next, store.trimmed..log_end, &self.saved)?;
+            let (topics, partition, older) = (self.pen.topics.clone(), self.pen.partition, self.saved.offset);
+            self.saving = Some(thread::spawn(move || {
+                let saved = runtime.block_on(archive.save(capture))?;
+                // The older checkpoint still needs the records after it. A short log is kept whole, as on disk.
+                if saved.log_start > Cursor::default() {
+                    topics.trim(partition, older).unwrap_or_else(|error| warn!("{error:#}"));
+                }
+                Ok(saved)
+            }));
             self.finish_saving(is_last);
         }
         Ok(())

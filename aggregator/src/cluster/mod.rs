@@ -27,6 +27,7 @@ use tokio::runtime::Handle;
 use tokio::sync::{oneshot, watch};
 use tokio::task::JoinHandle;
 use wattmesh_fabric::Fabric;
+use wattmesh_history::Location;
 use wattmesh_node::daemon::fail;
 use wattmesh_node::identity::Identity;
 use wattmesh_node::metrics::Metrics;
@@ -152,6 +153,10 @@ impl Peers for Cluster {
 
     fn kafka(&self) -> Connection {
         self.settings.kafka.clone()
+    }
+
+    fn history(&self) -> Location {
+        self.storage.history(&self.settings, self.runtime.clone())
     }
 
     fn owner(&self, partition: u8) -> Option<Arc<str>> {

@@ -13,9 +13,13 @@ use object_store::prefix::PrefixStore;
 use object_store::{ObjectStore, ObjectStoreExt, RetryConfig};
 use tokio::fs::{self, File};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
+use tokio::runtime::Handle;
+use wattmesh_history::Location;
 use wattmesh_node::identity::crypto;
 
 use super::Settings;
+
+const HISTORY: &str = "history";
 
 /// Names are below the cluster's own.
 #[derive(Clone)]
@@ -62,6 +66,11 @@ impl Storage {
             _ => bail!("it needs either `storage_dir` or `storage_url`"),
         };
         Ok(Storage(Arc::new(PrefixStore::new(store, format!("{prefix}/{}", settings.name)))))
+    }
+
+    pub fn history(&self, settings: &Settings, runtime: Handle) -> Location {
+        let folder = settings.storage_dir.as_ref().map(|folder| folder.join(&settings.name).join(HISTORY));
+        Location { objects: Arc::new(PrefixStore::new(self.0.clone(), HISTORY)), folder, runtime }
     }
 
     /// Returns the CRC-32 of what it stored.

@@ -72,8 +72,8 @@ impl Tenure {
         let mut pen = Pen::new(self.cluster.topics.clone(), self.number);
         let end = spawn_blocking(move || end_after(&mut pen, offset)).await??;
         ensure!(
-            end > 0 || !self.archive.has_history()?,
-            "{} has history that neither Kafka nor the storage knows of; {SEE_THE_MANUAL}",
+            end > 0 || !self.archive.has_log()?,
+            "{} has readings that neither Kafka nor the storage knows of; {SEE_THE_MANUAL}",
             self.archive.folder.display()
         );
         Ok(())
@@ -103,8 +103,7 @@ impl Tenure {
         self.hub.owned.send_modify(|owned| _ = owned.insert(number, partition.clone()));
         info!("took partition {number}, from its checkpoint at offset {}", manifest.offset);
 
-        let work =
-            async { tokio::join!(self.fetch_history(&partition, &manifest), self.tell_home(&partition)) };
+        let work = async { tokio::join!(self.fetch_log(&partition, &manifest), self.tell_home(&partition)) };
         let outcome = tokio::select! {
             _ = self.until_assigned(false) => Ok(()),
             _ = is_deposed.wait_for(|is| *is) => Err(anyhow!("another node has taken it over")),
@@ -133,12 +132,12 @@ impl Tenure {
     }
 
     /// Readings are taken meanwhile. Only queries and plans that look back must wait.
-    async fn fetch_history(&self, partition: &Partition, manifest: &Manifest) {
-        while let Err(error) = self.archive.fetch_history(manifest).await {
+    async fn fetch_log(&self, partition: &Partition, manifest: &Manifest) {
+        while let Err(error) = self.archive.fetch_log(manifest).await {
             warn!("partition {}: {error:#}", self.number);
             sleep(5 * PAUSE).await;
         }
-        partition.start_index(&self.archive.folder).unwrap_or_else(|error| fail(error));
+        partition.start_reading(&self.archive.folder).unwrap_or_else(|error| fail(error));
     }
 
     async fn tell_home(&self, partition: &Partition) {

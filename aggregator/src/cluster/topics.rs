@@ -120,6 +120,19 @@ impl Topics {
         Ok(())
     }
 
+    /// Deletes the log's records before an offset.
+    pub fn trim(&self, partition: u8, before: i64) -> Result<()> {
+        let trim = || {
+            let admin: AdminClient<Logger> = self.client()?.create_with_context(self.logger.clone())?;
+            let (mut offsets, options) =
+                (TopicPartitionList::new(), AdminOptions::new().request_timeout(Some(ANSWER_WITHIN / 2)));
+            offsets.add_partition_offset(&self.log, partition.into(), Offset::Offset(before))?;
+            let outcomes = block_on(admin.delete_records(&offsets, &options))?;
+            anyhow::Ok(outcomes.elements().iter().try_for_each(|outcome| outcome.error())?)
+        };
+        trim().with_context(|| format!("cannot trim topic {}", self.log))
+    }
+
     pub fn reader(&self, topic: &str, partition: u8, from: Offset) -> Result<BaseConsumer<Logger>> {
         let mut client = self.client()?;
         client.set("auto.offset.reset", if from == Offset::Beginning { "earliest" } else { "error" });

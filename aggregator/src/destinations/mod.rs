@@ -4,7 +4,7 @@ mod alerts;
 mod file;
 mod http;
 mod influx;
-mod json;
+pub mod json;
 pub mod kafka;
 mod mqtt;
 pub mod tls;

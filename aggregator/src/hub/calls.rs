@@ -138,7 +138,7 @@ impl Call for ShowPlans {
     }
 }
 
-/// Records, each with its end, and `None` for what is damaged. There is at least one.
+/// Records, each with its end, and `None` for what is damaged or trimmed. There is at least one.
 pub type Stretch<T> = Vec<(Option<T>, Cursor)>;
 
 /// Fetches the main log from a place on.
@@ -151,7 +151,10 @@ impl Call for ReadItems {
 
     async fn serve(self, _: &Arc<Hub>, partition: &Partition) -> Result<Stretch<Item>> {
         let read = partition.read(self.0, move |mut logs| {
-            let end = logs.ends().readings;
+            let (start, end) = (logs.readings.start()?, logs.ends().readings);
+            if self.0 < start {
+                return Ok(vec![(None, start)]);
+            }
             stretch(&mut logs.readings, self.0, end, |entry| logs.damage.screen(entry))
         });
         read.await

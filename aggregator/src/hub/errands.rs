@@ -91,12 +91,14 @@ impl Errand for Describe {
     const NAME: &'static str = "describe";
     type Reply = Status;
 
-    fn run(self, Writer { store, behind, .. }: &mut Writer) -> Result<Status> {
-        let ((readings, damaged_readings), detection, home) =
-            (store.readings(), &store.state.detection, &store.state.home);
+    fn run(self, Writer { store, behind, keeper, .. }: &mut Writer) -> Result<Status> {
+        let (detection, home) = (&store.state.detection, &store.state.home);
+        let (readings, damaged_readings) =
+            keeper.as_ref().map(|keeper| keeper.readings()).unwrap_or_default();
         let mut status = Status {
             readings,
             damaged_readings,
+            history: keeper.as_ref().map(|keeper| keeper.status()).unwrap_or_default(),
             meters: store.names.len(),
             series: detection.monitor.catalog.len(),
             alerts_firing: home.desk.firing(),

@@ -3,7 +3,6 @@
 pub mod calls;
 mod courier;
 pub mod errands;
-mod printer;
 pub mod queries;
 pub mod readings;
 mod route;
@@ -21,6 +20,7 @@ use futures_util::future::{BoxFuture, try_join_all};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
+use wattmesh_history::Location;
 use wattmesh_protocol::{Period, to_bytes};
 
 use self::courier::Courier;
@@ -29,6 +29,7 @@ pub use self::route::Route;
 use crate::api::NodeStatus;
 use crate::climate::Climate;
 use crate::datasets::Datasets;
+use crate::history;
 use crate::home::lookout::Liveness;
 use crate::kafka::Connection;
 use crate::layout::{HOME, Layout};
@@ -52,6 +53,7 @@ pub struct Hub {
     pub grids: Arc<crate::grids::Workshop>,
     pub trials: Trials,
     pub datasets: Datasets,
+    pub history: history::Settings,
     /// Whether the MQTT broker is connected, if there is one.
     pub broker: Option<watch::Receiver<bool>>,
     /// By partition.
@@ -64,6 +66,8 @@ pub trait Peers: Send + Sync {
     fn layout(&self) -> Layout;
 
     fn kafka(&self) -> Connection;
+
+    fn history(&self) -> Location;
 
     fn owner(&self, partition: u8) -> Option<Arc<str>>;
 
@@ -134,6 +138,7 @@ impl Hub {
             grids: setup.grids.clone(),
             trials,
             datasets,
+            history: setup.history.clone(),
             broker,
             couriers,
             liveness,

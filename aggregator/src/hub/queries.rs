@@ -8,16 +8,12 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::{Semaphore, mpsc};
 use tokio_stream::wrappers::ReceiverStream;
-use wattmesh_node::disk::{Cursor, Reader};
-use wattmesh_protocol::Key;
+use wattmesh_node::disk::Cursor;
 use wattmesh_protocol::json::AlertJson;
 
-use super::printer::Printer;
-use crate::api::{AlertsFilter, ReadingsFilter};
+use crate::api::AlertsFilter;
 use crate::partition::Partition;
-use crate::partition::index::Index;
-use crate::partition::record::{Item, Record};
-use crate::partition::store::Logs;
+use crate::partition::alert_index::AlertIndex;
 
 const CHUNK: usize = 128 << 10;
 /// Further queries wait their turn.
@@ -27,7 +23,7 @@ static QUERIES: Semaphore = Semaphore::const_new(32);
 pub trait Query: Serialize + DeserializeOwned + Send + 'static {
     const NAME: &'static str;
 
-    fn write(&self, index: &Index, logs: Logs, out: &mut Out) -> Result<()>;
+    fn write(&self, index: &AlertIndex, out: &mut Out) -> Result<()>;
 }
 
 pub struct Out {
@@ -53,7 +49,7 @@ pub async fn answer(query: impl Query, partition: Arc<Partition>) -> Result<Body
     let (turn, index) = (QUERIES.acquire().await?, partition.index().await?);
     let (chunks, body) = mpsc::channel(4);
     let mut out = Out { buffer: Vec::new(), chunks: chunks.clone() };
-    let write = move |logs| query.write(&index, logs, &mut out).and_then(|()| out.send());
+    let write = move |_| query.write(&index, &mut out).and_then(|()| out.send());
     tokio::spawn(async move {
         if let Err(error) = partition.read(Cursor::default(), write).await
             && !chunks.is_closed()
@@ -66,42 +62,11 @@ pub async fn answer(query: impl Query, partition: Arc<Partition>) -> Result<Body
     Ok(Body::from_stream(ReceiverStream::new(body)))
 }
 
-/// Rows with no header, in the order that they were stored.
-impl Query for ReadingsFilter {
-    const NAME: &'static str = "readings";
-
-    fn write(&self, index: &Index, logs: Logs, out: &mut Out) -> Result<()> {
-        let Logs { readings: mut reader, damage, .. } = logs;
-        let (mut printer, times, end) = (Printer::new(self), self.times(), index.ends.readings);
-        let mut print_next = |reader: &mut Reader| -> Result<bool> {
-            let Some(entry) = reader.next::<Item<Record, ()>>(end)? else { return Ok(false) };
-            if let Some(Item::Batch(record)) = damage.screen(entry)
-                && record.summary.overlaps(&times)
-            {
-                printer.print(&record, &mut out.buffer)?;
-            }
-            out.send_if_full().map(|()| true)
-        };
-        match self.meter.as_deref() {
-            None => while print_next(&mut reader)? {},
-            Some(meter) => {
-                for places in index.places(Key::of(meter)) {
-                    for (start, _) in places?.into_iter().filter(|(_, summary)| summary.overlaps(&times)) {
-                        reader.seek(start);
-                        print_next(&mut reader)?;
-                    }
-                }
-            }
-        }
-        Ok(())
-    }
-}
-
 impl Query for AlertsFilter {
     const NAME: &'static str = "alerts";
 
-    fn write(&self, index: &Index, _: Logs, out: &mut Out) -> Result<()> {
-        for alert in index.alerts.started(self.times()) {
+    fn write(&self, index: &AlertIndex, out: &mut Out) -> Result<()> {
+        for alert in index.started(self.times()) {
             let alert = alert?;
             if self.matches(&alert) {
                 serde_json::to_writer(&mut out.buffer, &AlertJson::from(alert))?;

@@ -2,62 +2,113 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
+use axum::body::{Body, Bytes};
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
-use serde::{Deserialize, Serialize};
+use tokio::sync::{Semaphore, mpsc};
+use tokio::task::spawn_blocking;
+use tokio_stream::wrappers::ReceiverStream;
 use wattmesh_history::{Chunk, Selection};
 use wattmesh_node::disk::Cursor;
-use wattmesh_protocol::{Block, Key, Run};
+use wattmesh_protocol::{Key, to_bytes};
 
 use super::calls::Prepare;
-use super::{Call, Hub};
+use super::{Hub, Unavailable};
 use crate::partition::Partition;
-use crate::partition::record::{Item, Record};
+
+/// The name of the call between nodes.
+pub const READINGS: &str = "readings";
+
+/// Each holds a few megabytes. Further ones wait their turn.
+static SCANS: Semaphore = Semaphore::const_new(128);
+
+pub type Chunks = BoxStream<'static, Result<Chunk>>;
 
 impl Hub {
-    /// Each series comes in order of time. It fails at once if a partition is unavailable.
-    pub async fn readings(
-        self: &Arc<Hub>,
-        selection: Selection,
-    ) -> Result<BoxStream<'static, Result<Chunk>>> {
+    /// By partition, then by year, series and time. It fails at once if a partition is unavailable.
+    pub async fn readings(self: &Arc<Hub>, selection: Selection) -> Result<Chunks> {
         let only = selection.meter.as_deref().map(|meter| self.layout.of_key(Key::of(meter)));
         let (partitions, hub) = (only.map_or(self.layout.with_readings(), |only| only..=only), self.clone());
-        self.call_each(partitions.clone(), Prepare).await?;
+        if !self.layout.is_single() {
+            self.call_each(partitions.clone(), Prepare).await?;
+        }
         let chunks = stream::iter(partitions).then(move |partition| {
             let (hub, selection) = (hub.clone(), selection.clone());
             async move {
-                let blocks = hub.call(partition, Select(selection)).await?;
-                anyhow::Ok(stream::iter(blocks).map(|block| Ok(Chunk::unpack(&block)?)))
+                let chunks = match hub.local(partition) {
+                    Some(local) => scan(&local, selection).await,
+                    None => hub.send(partition, READINGS, to_bytes(&selection)).await.map(decode),
+                };
+                anyhow::Ok(chunks.map_err(Unavailable::of(partition))?)
             }
         });
         Ok(chunks.try_flatten().boxed())
     }
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct Select(Selection);
-
-impl Call for Select {
-    const NAME: &'static str = "select";
-    type Reply = Vec<Block>;
-
-    async fn serve(self, _: &Arc<Hub>, partition: &Partition) -> Result<Vec<Block>> {
-        let read = partition.read(Cursor::default(), move |mut logs| {
-            let (end, mut blocks) = (logs.ends().readings, Vec::new());
-            while let Some(entry) = logs.readings.next::<Item<Record, ()>>(end)? {
-                let Some(Item::Batch(record)) = logs.damage.screen(entry) else { continue };
-                let (mut all, mut chunk) = (Chunk::unpack(&record.batch.block)?, Chunk::default());
-                all.series.iter_mut().for_each(|series| record.rename(&mut series.meter));
-                for (series, run) in all.runs().filter(|(series, _)| self.0.takes(series)) {
-                    for at in (0..run.times.len()).filter(|&at| self.0.times.contains(&run.times[at])) {
-                        chunk.push(series, Run::part(run, at..at + 1));
-                    }
+/// It stays one chunk ahead, and holds no thread while its reader is slow.
+pub async fn scan(partition: &Partition, selection: Selection) -> Result<Chunks> {
+    let (turn, keeper) = (SCANS.acquire().await?, partition.keeper()?);
+    let mut scan = partition.read(Cursor::default(), move |_| keeper.scan(selection)).await?;
+    let (sender, chunks) = mpsc::channel(1);
+    tokio::spawn(async move {
+        while let Ok(room) = sender.reserve().await {
+            match spawn_blocking(move || Ok((scan.next_chunk()?, scan)))
+                .await
+                .unwrap_or_else(|error| Err(error.into()))
+            {
+                Ok((Some(chunk), rest)) => {
+                    room.send(Ok(chunk));
+                    scan = rest;
                 }
-                blocks.extend((!chunk.is_empty()).then(|| chunk.pack()));
+                Ok((None, _)) => break,
+                Err(error) => {
+                    log::error!("a query failed: {error:#}");
+                    room.send(Err(error));
+                    break;
+                }
             }
-            Ok(blocks)
-        });
-        read.await
-    }
+        }
+        drop(turn);
+    });
+    Ok(ReceiverStream::new(chunks).boxed())
+}
+
+/// Turns each chunk into bytes, off the thread that serves the links. `write` is called last with none.
+/// After an error the body is cut off, so that no client can take part of an answer for all of it.
+pub fn encode(chunks: Chunks, write: impl FnMut(Option<Chunk>) -> Vec<u8> + Send + 'static) -> Body {
+    Body::from_stream(stream::try_unfold(Some((chunks, write)), async |state| {
+        let Some((mut chunks, mut write)) = state else { return anyhow::Ok(None) };
+        let chunk = chunks.try_next().await?;
+        let goes_on = chunk.is_some();
+        let (bytes, write) = spawn_blocking(move || (write(chunk), write)).await?;
+        Ok(Some((Bytes::from(bytes), goes_on.then_some((chunks, write)))))
+    }))
+}
+
+/// As another node takes them.
+pub fn frames(chunks: Chunks) -> Body {
+    encode(chunks, |chunk| {
+        let mut out = Vec::new();
+        chunk.unwrap_or_default().write_frames(&mut out);
+        out
+    })
+}
+
+fn decode(body: Body) -> Chunks {
+    let chunks = stream::try_unfold((body.into_data_stream(), Vec::new()), async |(mut body, mut buffer)| {
+        loop {
+            if let Some(chunk) = Chunk::take_frame(&mut buffer)? {
+                return Ok(Some((chunk, (body, buffer))));
+            }
+            match body.try_next().await.context("another node's answer was cut off")? {
+                Some(bytes) => buffer.extend_from_slice(&bytes),
+                None => break,
+            }
+        }
+        ensure!(buffer.is_empty(), "another node's answer was cut off");
+        Ok(None)
+    });
+    chunks.boxed()
 }

@@ -41,7 +41,7 @@ macro_rules! from_index {
 
             async fn serve(self, _: &Arc<Hub>, partition: &Partition) -> Result<$reply> {
                 let read: fn(Self, AlertIndex) -> Result<$reply> = $read;
-                let index = partition.index().await?.alerts;
+                let index = partition.index().await?;
                 tokio::task::spawn_blocking(move || read(self, index)).await?
             }
         }
@@ -71,15 +71,17 @@ impl Call for Glance {
     type Reply = Share;
 
     async fn serve(self, hub: &Arc<Hub>, partition: &Partition) -> Result<Share> {
-        let Board { census, contacts, notices } = &partition.board;
+        let Board { census, contacts, .. } = &partition.board;
+        let (readings, damaged_readings) =
+            partition.keeper.as_ref().map(|keeper| keeper.readings()).unwrap_or_default();
         let fabric = hub.peers.as_ref().map(|peers| peers.describe());
-        let (census, contacts, notices) = (census.read(), contacts.read(), notices.read());
+        let (census, contacts) = (census.read(), contacts.read());
         Ok(Share {
             node: hub.name.clone(),
             fabric,
             mqtt_connected: hub.broker.as_ref().map(|connected| *connected.borrow()),
-            readings: notices.readings,
-            damaged_readings: notices.damaged_readings,
+            readings,
+            damaged_readings,
             meters: census.meters(),
             series: census.series(),
             gateways: contacts.gateways(),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use wattmesh_node::disk::Entry;
+use wattmesh_node::disk::{Cursor, Entry};
 use wattmesh_node::metrics::Counter;
 
 /// Stretches of the log's count of readings: where each starts, and where it ends.
@@ -33,8 +33,9 @@ impl Damage {
         entry.record
     }
 
-    pub fn readings(&self) -> u64 {
-        total(&self.stretches())
+    /// How many are lost after a place.
+    pub fn after(&self, place: Cursor) -> u64 {
+        total_after(&self.stretches(), place.items)
     }
 
     pub fn stretches(&self) -> MutexGuard<'_, Stretches> {
@@ -42,10 +43,14 @@ impl Damage {
     }
 }
 
-/// Stretches overlap when two readers started at different places.
 fn total(stretches: &Stretches) -> u64 {
+    total_after(stretches, 0)
+}
+
+/// Stretches overlap when two readers started at different places.
+fn total_after(stretches: &Stretches, from: u64) -> u64 {
     let add = |(total, reached): (u64, u64), (&start, &end): (&u64, &u64)| {
         (total + end.saturating_sub(start.max(reached)), reached.max(end))
     };
-    stretches.iter().fold((0, 0), add).0
+    stretches.iter().fold((0, from), add).0
 }

@@ -1,6 +1,6 @@
-//! sled indexes over the logs, and the actor that keeps them up to date.
+//! The actor that keeps the sled index of alerts up to date.
 //!
-//! sled's flush is not power-safe, so nothing is only here. Each write carries how far the logs are
+//! sled's flush is not power-safe, so nothing is only here. Each write carries how far their log is
 //! indexed, and whatever sled forgets is indexed again.
 
 use std::path::Path;
@@ -11,32 +11,22 @@ use anyhow::{Context as _, Result, ensure};
 use log::warn;
 use wattmesh_node::daemon::{Stop, fail};
 use wattmesh_node::disk::Cursor;
-use wattmesh_protocol::{Key, to_bytes};
+use wattmesh_protocol::to_bytes;
 
 use crate::partition::alert_index::AlertIndex;
 use crate::partition::journal::Page;
-use crate::partition::record::{Item, Summary};
-use crate::partition::store::{Ends, Logs};
+use crate::partition::store::Logs;
 
 /// An index of another version is rebuilt.
 const VERSION: u8 = 1;
-/// Holds the version and how far the logs are indexed.
+/// Holds the version and how far the alerts are indexed.
 const PROGRESS: &[u8] = b"p";
-/// Followed by a key and an offset; holds where that key's records are in one stretch of the log.
-const PLACES: u8 = b'r';
 /// How much of a log goes into one write.
 const STRETCH: u64 = 4 << 20;
 
 pub struct Indexer {
     db: sled::Db,
     logs: Logs,
-}
-
-/// The index, complete up to `ends`.
-pub struct Index {
-    db: sled::Db,
-    pub ends: Ends,
-    pub alerts: AlertIndex,
 }
 
 impl Indexer {
@@ -52,44 +42,22 @@ impl Indexer {
         let db =
             sled::Config::new().path(folder).cache_capacity(16 << 20).flush_every_ms(Some(5000)).open()?;
         if let Some(progress) = db.get(PROGRESS)? {
-            let (version, readings, alerts): (u8, Cursor, Cursor) = postcard::from_bytes(&progress)?;
+            let (version, alerts): (u8, Cursor) = postcard::from_bytes(&progress)?;
             let ends = logs.ends();
             ensure!(version == VERSION, "it is of another version");
-            ensure!(readings <= ends.readings && alerts <= ends.alerts, "it is ahead of the logs");
-            logs.readings.seek(readings);
+            ensure!(alerts <= ends.alerts, "it is ahead of the logs");
             logs.alerts.seek(alerts);
         }
         Ok(Indexer { db, logs })
     }
 
-    fn catch_up(&mut self) -> Result<Ends> {
+    fn catch_up(&mut self) -> Result<()> {
         let ends = self.logs.ends();
-        while self.logs.readings.position() < ends.readings || self.logs.alerts.position() < ends.alerts {
+        while self.logs.alerts.position() < ends.alerts {
             let mut write = sled::Batch::default();
-            self.index_readings(ends.readings, &mut write)?;
             self.index_alerts(ends.alerts, &mut write)?;
-            write.insert(
-                PROGRESS,
-                to_bytes(&(VERSION, self.logs.readings.position(), self.logs.alerts.position())),
-            );
+            write.insert(PROGRESS, to_bytes(&(VERSION, self.logs.alerts.position())));
             self.db.apply_batch(write)?;
-        }
-        Ok(ends)
-    }
-
-    fn index_readings(&mut self, end: Cursor, write: &mut sled::Batch) -> Result<()> {
-        let (reader, mut places) = (&mut self.logs.readings, vec![Vec::new(); Key::COUNT]);
-        let from = reader.position().offset;
-        while reader.position().offset < from + STRETCH
-            && let Some(entry) = reader.next::<Item<Summary, ()>>(end)?
-        {
-            let start = entry.start;
-            if let Some(Item::Batch(summary)) = self.logs.damage.screen(entry) {
-                places[usize::from(summary.key.0)].push((start, summary));
-            }
-        }
-        for (key, places) in (0..).zip(places).filter(|(_, places)| !places.is_empty()) {
-            write.insert([&[PLACES, key][..], &from.to_be_bytes()].concat(), to_bytes(&places));
         }
         Ok(())
     }
@@ -106,32 +74,25 @@ impl Indexer {
     }
 }
 
-impl Index {
-    /// The key's records, in the order of the log.
-    pub fn places(&self, key: Key) -> impl Iterator<Item = Result<Vec<(Cursor, Summary)>>> {
-        self.db.scan_prefix([PLACES, key.0]).values().map(|places| Ok(postcard::from_bytes(&places?)?))
-    }
-}
-
 impl Actor for Indexer {
     type Context = Context<Self>;
 
     fn started(&mut self, ctx: &mut Context<Self>) {
         ctx.run_interval(Duration::from_secs(1), |indexer, _| {
-            _ = indexer.catch_up().unwrap_or_else(|error| fail(error))
+            indexer.catch_up().unwrap_or_else(|error| fail(error))
         });
     }
 }
 
 #[derive(Message)]
-#[rtype(result = "Result<Index>")]
+#[rtype(result = "Result<AlertIndex>")]
 pub struct Refresh;
 
 impl Handler<Refresh> for Indexer {
-    type Result = Result<Index>;
+    type Result = Result<AlertIndex>;
 
-    fn handle(&mut self, _: Refresh, _: &mut Context<Self>) -> Result<Index> {
-        Ok(Index { ends: self.catch_up()?, db: self.db.clone(), alerts: AlertIndex(self.db.clone()) })
+    fn handle(&mut self, _: Refresh, _: &mut Context<Self>) -> Result<AlertIndex> {
+        self.catch_up().map(|()| AlertIndex(self.db.clone()))
     }
 }
 

@@ -1,4 +1,4 @@
-//! One partition: a log of commands, the store that follows from it, and an index over that.
+//! One partition: a log of commands, the store that follows from it, and the index and the history of that.
 
 pub mod alert_index;
 pub mod command;
@@ -14,7 +14,8 @@ pub mod writer;
 
 use std::collections::VecDeque;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::thread;
 use std::time::Duration;
 
 use actix::{Actor, Addr, Arbiter, ArbiterHandle};
@@ -22,19 +23,22 @@ use anyhow::{Context, Result, ensure};
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use wattmesh_analytics::Plan;
+use wattmesh_history::{Compactor, Location};
 use wattmesh_node::daemon::Stop;
 use wattmesh_node::disk::Cursor;
 use wattmesh_node::metrics::Metrics;
 use wattmesh_node::mqtt::Broker;
 use wattmesh_node::outbox::{Outbox, Pickup};
 
+use self::alert_index::AlertIndex;
 use self::control::Control;
-use self::index::{Index, Indexer, Refresh};
+use self::index::{Indexer, Refresh};
 use self::log::Log;
 use self::store::{Logs, Store};
 use self::writer::{Request, Writer};
 use crate::board::Board;
 use crate::climate::Climate;
+use crate::history::{self, Keeper};
 use crate::home::assembly::Part;
 use crate::home::lookout::Liveness;
 use crate::layout::{HOME, Layout, PartitionSet};
@@ -51,6 +55,8 @@ pub struct Setup {
     pub layout: Layout,
     pub plan: Plan,
     pub liveness: Liveness,
+    pub history: history::Settings,
+    pub location: Location,
     pub climate: Climate,
     /// Where home's alerts go.
     pub publisher: Option<Broker>,
@@ -86,12 +92,15 @@ pub struct Partition {
     pub writer: Addr<Writer>,
     pub logs: Logs,
     pub board: Board,
+    pub keeper: Option<Arc<Keeper>>,
     /// What home has yet to hear.
     pub unheard: watch::Sender<VecDeque<Part>>,
     /// The log is on this disk from here on, and all of it once there is an indexer.
     restored_from: Cursor,
     indexer: watch::Sender<Option<Addr<Indexer>>>,
     threads: [ArbiterHandle; 2],
+    /// The keeper's thread, which ends when the sender is dropped.
+    keeping: Mutex<Option<(mpsc::Sender<()>, thread::JoinHandle<()>)>>,
     publishing: Option<JoinHandle<()>>,
 }
 
@@ -102,11 +111,13 @@ impl Opened {
             number: writer.store.number,
             logs: writer.store.logs(),
             board: writer.board.clone(),
+            keeper: writer.keeper.clone(),
             unheard: writer.store.unheard.clone(),
             writer: Writer::start_in_arbiter(&threads[0], |_| writer),
             restored_from,
             indexer: watch::Sender::new(None),
             threads,
+            keeping: Mutex::default(),
             publishing: outlet.map(|(broker, pickup)| broker.serve(pickup)),
         })
     }
@@ -125,15 +136,31 @@ impl Partition {
         let outbox =
             broker.is_some().then(|| Outbox::open(&folder.join("outbox"), OUTBOX_BYTES, &setup.metrics));
         let (outbox, pickup) = outbox.transpose()?.unzip();
-        let store = Store::open(folder, (number, setup.layout), control, outbox, &setup.metrics)?;
-        Ok(Opened { writer: Writer::new(store, log, setup.clone())?, outlet: broker.zip(pickup) })
+        // First, so that the log that it is compared with is no older than it.
+        let has_readings = setup.layout.with_readings().contains(&number);
+        let compactor = has_readings.then(|| Compactor::open(setup.location.clone(), number)).transpose()?;
+        let mut writer =
+            Writer::new(Store::open(folder, number, control, outbox, setup)?, log, setup.clone())?;
+        let keep =
+            |compactor| Keeper::new(compactor, writer.store.logs(), setup.history.clone(), &setup.metrics);
+        writer.keeper = compactor.map(keep).transpose()?.map(Arc::new);
+        Ok(Opened { writer, outlet: broker.zip(pickup) })
     }
 
-    /// Call it once the whole log is on this disk.
-    pub fn start_index(&self, folder: &Path) -> Result<()> {
+    /// Starts the index and the history. Call it once the whole log is on this disk.
+    pub fn start_reading(&self, folder: &Path) -> Result<()> {
         let indexer = Indexer::open(&folder.join("index"), self.logs.clone())?;
         self.indexer.send_replace(Some(Indexer::start_in_arbiter(&self.threads[1], |_| indexer)));
+        if let Some(keeper) = self.keeper.clone() {
+            let (sender, stop) = mpsc::channel();
+            let thread = thread::Builder::new().name("history".into()).spawn(move || keeper.run(stop))?;
+            *self.keeping.lock().unwrap_or_else(PoisonError::into_inner) = Some((sender, thread));
+        }
         Ok(())
+    }
+
+    pub fn keeper(&self) -> Result<Arc<Keeper>> {
+        self.keeper.clone().context("it has no readings")
     }
 
     pub async fn ask<T: Send + 'static>(
@@ -154,10 +181,10 @@ impl Partition {
         ready
             .ok()
             .and_then(|indexer| indexer.ok()?.clone())
-            .context("its new owner is still fetching its history")
+            .context("its new owner is still fetching its log")
     }
 
-    pub async fn index(&self) -> Result<Index> {
+    pub async fn index(&self) -> Result<AlertIndex> {
         self.indexer().await?.send(Refresh).await?
     }
 
@@ -180,6 +207,10 @@ impl Partition {
     pub async fn stop(&self) -> Result<()> {
         self.publishing.iter().for_each(JoinHandle::abort);
         self.writer.send(Stop).await??;
+        let keeping = self.keeping.lock().unwrap_or_else(PoisonError::into_inner).take();
+        if let Some(thread) = keeping.map(|(_stop, thread)| thread) {
+            _ = tokio::task::spawn_blocking(|| thread.join()).await?;
+        }
         if let Some(indexer) = self.indexer.send_replace(None) {
             indexer.send(Stop).await??;
         }

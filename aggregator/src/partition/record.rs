@@ -13,7 +13,7 @@ use crate::home::roster::Sighting;
 
 pub const LOG_VERSION: u8 = 1;
 
-/// A reader may take a [`Summary`] for the record, and `()` for an event that it has no use for.
+/// A reader may take `()` for an event that it has no use for.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Item<R = Record, E = Event> {
     Batch(R),
@@ -39,7 +39,6 @@ pub enum Event {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Record {
-    /// First, so that it can be read without the rest.
     pub summary: Summary,
     pub agent: Arc<str>,
     /// The wall clock when it arrived. A replay reads this rather than the clock.

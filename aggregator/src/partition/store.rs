@@ -10,11 +10,12 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use wattmesh_monitor::{Change, Monitor};
 use wattmesh_node::disk::{Cursor, Log, Reader, snapshot};
-use wattmesh_node::metrics::{Counter, Metrics};
+use wattmesh_node::metrics::Counter;
 use wattmesh_node::outbox::Outbox;
 use wattmesh_protocol::delivery::{Admission, Parcel, Receipt, Verdict};
 use wattmesh_protocol::{Batch, Columns, Millis, Scope, Series};
 
+use super::Setup;
 use super::control::{Control, Decision, Order};
 use super::damage::{Damage, Stretches};
 use super::journal::Journal;
@@ -30,7 +31,6 @@ use crate::layout::{HOME, Layout};
 use crate::plans;
 
 const CHECKPOINT_VERSION: u8 = 1;
-const SEGMENT_BYTES: u64 = 32 << 20;
 
 /// [`Command::apply`](super::command::Command::apply) changes it. Nobody hears of that before an
 /// [`announce`](Self::announce), which must wait until the commands are durable.
@@ -41,8 +41,12 @@ pub struct Store {
     journal: Journal,
     outbox: Option<Outbox>,
     checkpoint_file: PathBuf,
-    /// The log offset at which the next checkpoint is due.
+    /// The log's end at the last checkpoint, and the offset at which the next is due.
+    checkpointed: Cursor,
     checkpoint_due: u64,
+    segment_bytes: u64,
+    /// Where it has trimmed the log, if it has since it was opened.
+    pub trimmed: Cursor,
     pub state: State,
     pub names: Names,
     pub access: book::Book,
@@ -109,12 +113,13 @@ impl Logs {
 impl Store {
     pub fn open(
         folder: &Path,
-        (number, layout): (u8, Layout),
+        number: u8,
         Control { names, access, grids, orders, plan_changes }: Control,
         outbox: Option<Outbox>,
-        metrics: &Metrics,
+        Setup { layout, history, metrics, .. }: &Setup,
     ) -> Result<Store> {
-        let checkpoint_file = folder.join("checkpoint");
+        let (layout, segment_bytes, checkpoint_file) =
+            (*layout, history.segment_bytes(), folder.join("checkpoint"));
         let (Ends { readings: applied, alerts }, state, damage, next_part, unheard): Checkpoint =
             snapshot::load(&checkpoint_file, CHECKPOINT_VERSION)?.unwrap_or_default();
         // In a cluster it was another copy that had the damage, or objects that may be back by now.
@@ -122,11 +127,14 @@ impl Store {
         let mut store = Store {
             number,
             layout,
-            log: Log::open(&folder.join("log"), LOG_VERSION, SEGMENT_BYTES, applied)?,
+            log: Log::open(&folder.join("log"), LOG_VERSION, segment_bytes, applied)?,
             journal: Journal::open(&folder.join("alerts"), alerts)?,
             outbox,
             checkpoint_file,
-            checkpoint_due: applied.offset + SEGMENT_BYTES,
+            checkpointed: applied,
+            checkpoint_due: applied.offset + segment_bytes,
+            segment_bytes,
+            trimmed: Cursor::default(),
             state,
             names,
             access,
@@ -392,7 +400,8 @@ impl Store {
         let checkpoint = (ends, &self.state, damage, self.next_part, unheard);
         let size = snapshot::save(&self.checkpoint_file, CHECKPOINT_VERSION, &checkpoint)?;
         // A large state is saved less often, so that checkpoints never outweigh the log.
-        self.checkpoint_due = self.log.end().offset + SEGMENT_BYTES.max(size);
+        (self.checkpointed, self.checkpoint_due) =
+            (ends.readings, ends.readings.offset + self.segment_bytes.max(size));
         Ok(size)
     }
 
@@ -401,9 +410,13 @@ impl Store {
         self.log.seal().and_then(|()| self.journal.log.seal()).map(|()| self.log.end())
     }
 
-    /// Readings that are durably stored, and readings that damage has since taken.
-    pub fn readings(&self) -> (u64, u64) {
-        let (damaged, has_any) = (self.damage.readings(), self.layout.with_readings().contains(&self.number));
-        (if has_any { self.log.end().items.saturating_sub(damaged) } else { 0 }, damaged)
+    /// Deletes the log before `release`, but for its last `keep` bytes and all that a start would replay.
+    pub fn trim(&mut self, release: Cursor, keep: u64) -> Result<()> {
+        let offset =
+            release.offset.min(self.checkpointed.offset).min(self.log.end().offset.saturating_sub(keep));
+        self.log.relist()?;
+        self.log.trim(Cursor { offset, ..release })?;
+        self.trimmed = self.log.start();
+        Ok(())
     }
 }

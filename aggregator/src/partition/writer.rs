@@ -18,6 +18,7 @@ use super::store::Store;
 use crate::api::replays::PULSE;
 use crate::board::Board;
 use crate::detection::replays::Origin;
+use crate::history::Keeper;
 use crate::home::lookout::Lookout;
 use crate::layout::HOME;
 
@@ -27,6 +28,8 @@ pub struct Writer {
     pub board: Board,
     /// The agents whose last frame said that more is waiting.
     pub behind: BTreeSet<Arc<str>>,
+    /// `None` in a partition that has no readings.
+    pub keeper: Option<Arc<Keeper>>,
     log: Box<dyn Log>,
     setup: Setup,
     /// How much of the climate the store has been told.
@@ -38,8 +41,9 @@ impl Writer {
     /// Brings the store up to date with the log and with the settings.
     pub fn new(store: Store, log: Box<dyn Log>, setup: Setup) -> Result<Writer> {
         let (lookout, retune) = (Lookout::new(setup.liveness), Command::Retune(setup.plan.clone()));
-        let ((behind, published), board) = (Default::default(), Board::of(&store));
-        let mut writer = Writer { store, lookout, board, behind, log, setup, known_hours: 0, published };
+        let ((behind, keeper, published), board) = (Default::default(), Board::of(&store));
+        let mut writer =
+            Writer { store, lookout, board, behind, keeper, log, setup, known_hours: 0, published };
         writer.propose(vec![retune])?;
         // The weather, and the end of silences that ran out meanwhile, come before any reading.
         writer.tick()?;

@@ -12,7 +12,7 @@ use anyhow::Result;
 use log::{info, warn};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
-use wattmesh_node::disk::snapshot;
+use wattmesh_node::disk::{Cursor, snapshot};
 use wattmesh_node::metrics::Counter;
 use wattmesh_node::{Backoff, clock};
 use wattmesh_protocol::timestamp;
@@ -48,6 +48,8 @@ pub struct Feed {
     /// `None` while the last checkpoint is up to date.
     checkpoint_due: Option<Instant>,
     checkpoint_took: Duration,
+    /// The follower's mark at the last checkpoint that the feed's next node would find.
+    saved: (u64, Cursor),
     orders: Orders,
     source: Source,
     /// A partition or a topic that it must read is away.
@@ -76,6 +78,7 @@ impl Feed {
             warn!("{}: cannot cut its file back, so some lines may come twice: {error}", orders.title());
         }
         let mut feed = Feed {
+            saved: state.follower.mark(),
             state,
             checkpoint_file,
             checkpoint_due: None,
@@ -111,8 +114,8 @@ impl Feed {
             if let Some(end) = self.orders.removed_at.filter(|_| is_idle || is_ending) {
                 return self.retire(end);
             }
-            self.report();
             self.checkpoint_by(Some(Instant::now()))?;
+            self.report();
             if is_idle {
                 let read_again = self.is_stalled.then(|| Instant::now() + RETRY_AFTER);
                 let wake = self.retry_at.or(read_again).or(self.reminder_due());
@@ -293,18 +296,18 @@ impl Feed {
     fn checkpoint(&mut self) -> Result<()> {
         let began = Instant::now();
         snapshot::save(&self.checkpoint_file, CHECKPOINT_VERSION, &self.state)?;
-        self.share_checkpoint();
+        if self.share_checkpoint() {
+            self.saved = self.state.follower.mark();
+        }
         (self.checkpoint_due, self.checkpoint_took) = (None, began.elapsed());
         Ok(())
     }
 
     /// In a cluster. Without it, the feed's next node sends more again.
-    fn share_checkpoint(&self) {
-        if let Some(Err(error)) =
-            self.source.hub.peers.as_ref().map(|peers| peers.share(&self.checkpoint_file))
-        {
-            warn!("{}: {error:#}", self.orders.title());
-        }
+    fn share_checkpoint(&self) -> bool {
+        let shared =
+            self.source.hub.peers.as_ref().map_or(Ok(()), |peers| peers.share(&self.checkpoint_file));
+        shared.inspect_err(|error| warn!("{}: {error:#}", self.orders.title())).is_ok()
     }
 
     fn retire(self, end: Ends) -> Result<()> {
@@ -323,6 +326,12 @@ impl Feed {
     fn report(&self) {
         let Checkpoint { follower, tally, .. } = &self.state;
         let is_failing = self.retry_at.is_some() || self.is_stalled;
-        self.progress.send_replace(Progress::of(follower, self.orders.course(), tally, is_failing));
+        self.progress.send_replace(Progress::of(
+            follower,
+            self.orders.course(),
+            tally,
+            is_failing,
+            self.saved,
+        ));
     }
 }

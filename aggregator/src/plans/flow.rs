@@ -9,7 +9,7 @@ use wattmesh_analytics::bernoulli::{Refusal, Reply, Share};
 use wattmesh_analytics::{Pipeline, Report, Supply};
 use wattmesh_monitor::Change;
 use wattmesh_protocol::{
-    Alert, AlertId, Catalog, Columns, Flags, Millis, Reading, Scope, Series, SeriesId, Severity,
+    Alert, AlertId, Block, Catalog, Columns, Flags, Millis, Reading, Scope, Series, SeriesId, Severity,
 };
 
 use super::Spec;
@@ -115,6 +115,14 @@ impl Flow {
         let Flow { catalog, since, columns, unpacked, losses, .. } = self;
         let number = |series, readings| enlist(catalog, series, readings, losses);
         terms.spec.sieve.sift(record, *since, unpacked, columns, number)
+    }
+
+    /// The same for a block of the history. It returns the number of readings in that.
+    pub fn take_block(&mut self, block: &Block, terms: Terms<'_>) -> Result<u64> {
+        let Flow { catalog, since, columns, unpacked, losses, .. } = self;
+        let number = |series, readings| enlist(catalog, series, readings, losses);
+        terms.spec.sieve.sift_runs(block.unpack(unpacked)?, *since, unpacked, columns, number);
+        Ok(unpacked.len() as u64)
     }
 
     /// The same for what a topic gave.

@@ -32,7 +32,7 @@ use wattmesh_node::mqtt::Mqtt;
 
 use self::book::FeedId;
 pub use self::book::{Act, Change};
-pub use self::registry::Registry;
+pub use self::registry::{Registry, ShowNeeds};
 pub use self::shelf::{Pick, ShowSamples, Summary};
 #[cfg(feature = "kafka")]
 pub use self::sites::AskSite;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use wattmesh_node::disk::Cursor;
 
 use super::book::Entry;
 use super::follower::{Course, Follower};
@@ -57,10 +58,12 @@ pub struct Progress {
     pub is_failing: bool,
     pub traffic: Traffic,
     pub shelf: Arc<Shelf>,
+    /// The revision and the place in the log of readings that it would go on from after a crash.
+    pub saved: (u64, Cursor),
 }
 
 impl Progress {
-    pub fn of(follower: &Follower, course: Course<'_>, tally: &Tally, is_failing: bool) -> Progress {
+    pub fn of(follower: &Follower, course: Course<'_>, tally: &Tally, is_failing: bool, saved: (u64, Cursor)) -> Progress {
         Progress {
             revision: follower.revision,
             read: follower.read(course),
@@ -71,6 +74,7 @@ impl Progress {
             is_failing,
             traffic: follower.coordinator.traffic,
             shelf: follower.flow.shelf.clone(),
+            saved,
         }
     }
 }

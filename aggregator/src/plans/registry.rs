@@ -7,9 +7,10 @@ use std::thread::{self, JoinHandle};
 
 use anyhow::{Context, Result, ensure};
 use log::warn;
+use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use wattmesh_node::daemon::fail;
-use wattmesh_node::disk;
+use wattmesh_node::disk::{self, Cursor};
 
 use super::book::{Book, Entry, FeedId};
 use super::feed::Feed;
@@ -18,7 +19,8 @@ use super::shelf::Shelf;
 use super::source::Source;
 use super::types::{DestinationStatus, PlanStatus, Traffic};
 use super::{Spec, Surroundings, follower};
-use crate::hub::Hub;
+use crate::hub::{Call, Hub};
+use crate::partition::Partition;
 use crate::partition::store::{Bulletin, Ends};
 
 struct Handle {
@@ -173,6 +175,17 @@ impl Registry {
             .collect()
     }
 
+    /// The first place in home's log that a feed of the partition's plans may still read.
+    fn needs(&self, hub: &Hub, partition: u8) -> Result<Option<Cursor>> {
+        let mut due = self.orders().filter(|(_, orders)| orders.plan.partition(hub.layout) == partition);
+        ensure!(due.all(|(id, _)| self.feeds.contains_key(&id)), "a plan has yet to start");
+        let needs = self.feeds.values().filter_map(|feed| {
+            let (revision, place) = feed.progress.borrow().saved;
+            feed.orders.borrow().course().reads_the_log(revision).then_some(place)
+        });
+        Ok(needs.min())
+    }
+
     /// That of the plan's oldest feed of readings, or of a later one while that is failing.
     pub(super) fn shelf(&self, name: &str) -> Result<Arc<Shelf>> {
         let feeds = self.book.plans.get(name).into_iter().flat_map(|plan| &plan.feeds);
@@ -219,6 +232,19 @@ impl Registry {
             node: node.map(String::from),
             traffic: all_traffic,
         })
+    }
+}
+
+/// Asks how much of home's log the plans that run with a partition are keeping.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct ShowNeeds;
+
+impl Call for ShowNeeds {
+    const NAME: &'static str = "show-needs";
+    type Reply = Option<Cursor>;
+
+    async fn serve(self, hub: &Arc<Hub>, partition: &Partition) -> Result<Option<Cursor>> {
+        hub.plans.refresh(hub).await?.needs(hub, partition.number)
     }
 }
 

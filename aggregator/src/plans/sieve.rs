@@ -35,15 +35,28 @@ impl Sieve {
         since: Millis,
         unpacked: &mut Columns,
         out: &mut Columns,
-        mut number: impl FnMut(Series, usize) -> Option<SeriesId>,
+        number: impl FnMut(Series, usize) -> Option<SeriesId>,
     ) -> Result<()> {
         if !record.summary.overlaps(&(since..Millis::MAX)) {
             return Ok(());
         }
-        let all_series = record.batch.block.unpack(unpacked)?;
+        let mut all_series = record.batch.block.unpack(unpacked)?;
+        all_series.iter_mut().for_each(|series| record.rename(&mut series.meter));
+        self.sift_runs(all_series, since, unpacked, out, number);
+        Ok(())
+    }
+
+    /// The same for readings that are unpacked, with the series of each run.
+    pub fn sift_runs(
+        &self,
+        all_series: Vec<Series>,
+        since: Millis,
+        unpacked: &mut Columns,
+        out: &mut Columns,
+        mut number: impl FnMut(Series, usize) -> Option<SeriesId>,
+    ) {
         self.unflag(&mut unpacked.flags);
-        for (mut series, run) in all_series.into_iter().zip(unpacked.runs()) {
-            record.rename(&mut series.meter);
+        for (series, run) in all_series.into_iter().zip(unpacked.runs()) {
             if !self.takes(&series.meter, &series.channel) {
                 continue;
             }
@@ -55,6 +68,5 @@ impl Sieve {
                 out.end_run(id);
             }
         }
-        Ok(())
     }
 }

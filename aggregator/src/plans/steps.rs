@@ -11,6 +11,7 @@ use wattmesh_node::disk::Cursor;
 use wattmesh_protocol::Millis;
 
 use super::flow::{Flow, Terms};
+use super::follower::past::Past;
 use super::sites::{AskSite, Offers, Question, share};
 use super::source::Source;
 use super::spec::Shed;
@@ -49,8 +50,7 @@ impl Step {
     fn read(
         within: Range<Cursor>,
         room: u64,
-        flow: &mut Flow,
-        terms: Terms<'_>,
+        (flow, terms, past): (&mut Flow, Terms<'_>, &Past),
         source: &mut Source,
     ) -> Result<Step, Unavailable> {
         let (mut step, mut bytes) = (Step { deliveries: Vec::new(), end: within.start }, 0);
@@ -62,8 +62,9 @@ impl Step {
                     break;
                 }
                 Some(Item::Event(Event::Gathered(stretches))) => {
+                    let stretches = past.clip(stretches);
                     bytes += stretches.iter().map(|(_, new)| new.end.offset - new.start.offset).sum::<u64>();
-                    step.deliveries.push((step.end, stretches));
+                    step.deliveries.extend((!stretches.is_empty()).then_some((step.end, stretches)));
                 }
                 // It may come early or twice, since such a plan has no detector.
                 Some(Item::Event(Event::Changed(change))) => flow.learn(change, terms),
@@ -112,11 +113,11 @@ impl Coordinator {
         &mut self,
         call: Call,
         within: Range<Cursor>,
-        (flow, terms): (&mut Flow, Terms<'_>),
+        (flow, terms, past): (&mut Flow, Terms<'_>, &Past),
         source: &mut Source,
         shed: Option<(Shed, Millis)>,
     ) -> Result<Option<Step>, Unavailable> {
-        let mut step = Step::read(within.clone(), call.room(), flow, terms, source)?;
+        let mut step = Step::read(within.clone(), call.room(), (flow, terms, past), source)?;
         let (sieve, overdue_before) = (terms.spec.sieve.clone(), shed.map_or(Millis::MIN, |(_, time)| time));
         let question =
             Arc::new(Question { feed: source.feed, call, sieve, since: flow.since, overdue_before });

@@ -56,6 +56,12 @@ impl Log {
         })
     }
 
+    /// Where the log in a folder starts, without opening it.
+    pub fn start_of(folder: &Path, version: u8) -> Result<Cursor> {
+        let reader = Reader::new(Segments { folder: folder.into(), version }, Cursor::default());
+        if folder.exists() { reader.start() } else { Ok(Cursor::default()) }
+    }
+
     pub fn start(&self) -> Cursor {
         self.starts[0]
     }
@@ -129,6 +135,18 @@ impl Log {
             self.file.sync_data().with_context(|| self.cannot_write())?;
             self.is_synced = true;
         }
+        Ok(())
+    }
+
+    /// Takes in older segments that have been copied into its folder since it was opened.
+    pub fn relist(&mut self) -> Result<()> {
+        let start = self.start();
+        self.segments
+            .list()?
+            .into_iter()
+            .rev()
+            .filter(|&older| older < start)
+            .for_each(|older| self.starts.push_front(older));
         Ok(())
     }
 

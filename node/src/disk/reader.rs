@@ -54,6 +54,11 @@ impl Reader {
         self.at
     }
 
+    /// Where the log starts now.
+    pub fn start(&self) -> Result<Cursor> {
+        Ok(self.segments.list()?.first().copied().unwrap_or_default())
+    }
+
     pub fn seek(&mut self, to: Cursor) {
         self.at = to;
     }

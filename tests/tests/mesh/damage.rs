@@ -50,8 +50,8 @@ fn a_damaged_spool_record_costs_only_its_own_readings() {
 }
 
 #[test]
-fn a_damaged_log_record_costs_only_its_own_readings() {
-    for end in [Node::stop, Node::kill] {
+fn a_damaged_log_record_costs_only_its_own_readings_and_none_once_they_are_in_the_history() {
+    for (end, is_in_history) in [(Node::stop as fn(&mut Node), true), (Node::kill, false)] {
         let mut mesh = Mesh::init();
         let mut meters = mesh.meters(1);
         let left = damage_middle_record(&mut meters, &mesh.aggregator.state("log"), |total| {
@@ -61,6 +61,7 @@ fn a_damaged_log_record_costs_only_its_own_readings() {
             mesh.gateway.stop();
             end(&mut mesh.aggregator);
         });
+        let left = if is_in_history { meters.written.clone() } else { left };
         mesh.start();
         assert_same(&mesh.query(&[]), &left);
         assert_same(&mesh.query(&["--meter", "flat-0"]), &left);
@@ -71,6 +72,9 @@ fn a_damaged_log_record_costs_only_its_own_readings() {
         let before = meters.written.len();
         meters.write(10);
         mesh.assert_stores(&[&left, &meters.written[before..]].concat());
+        mesh.aggregator.stop();
+        mesh.aggregator.start();
+        assert_eq!((mesh.stored(), &mesh.status()["damaged_readings"]), (left.len() + 10, &lost.into()));
     }
 }
 

@@ -15,6 +15,7 @@ mod devices;
 mod exports;
 mod feeds;
 mod frames;
+mod history;
 mod home_assistant;
 mod influx;
 #[cfg(feature = "kafka")]

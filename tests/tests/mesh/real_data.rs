@@ -19,7 +19,9 @@ fn every_row_of_the_umass_apartments_is_stored_and_their_alerts_are_heard() {
 
     let files: Vec<_> = (1..=12).map(|number| format!("{}/Apt{number}_2015.csv", folder.display())).collect();
     let rows: usize = files.iter().map(|file| fs::read_to_string(file).unwrap().lines().count()).sum();
-    let expected = readings(&succeeds(mesh.cli(&["read", "--timezone", ZONE]).args(&files)));
+    let mut expected = readings(&succeeds(mesh.cli(&["read", "--timezone", ZONE]).args(&files)));
+    // The files have the hour that came twice out of order.
+    expected.sort_by(|a, b| a.time.cmp(&b.time));
     assert_eq!(expected.len(), rows);
     mesh.assert_stores(&expected);
 

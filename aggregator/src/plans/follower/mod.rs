@@ -1,5 +1,6 @@
 //! Takes a [`Flow`] along the logs or a topic, and through the plan's revisions at their places.
 
+pub mod past;
 mod stored;
 
 use std::time::Instant;
@@ -9,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use wattmesh_node::disk::Cursor;
 use wattmesh_protocol::{Millis, Severity};
 
+use self::past::Past;
 use super::book::{Entry, FeedId, Revision};
 use super::flow::{Flow, Terms};
 use super::source::Source;
@@ -23,6 +25,7 @@ pub struct Follower {
     pub flow: Flow,
     /// Of the two, only the log that it reads moves between revisions.
     at: Ends,
+    past: Past,
     /// The number of the revision that applies here.
     pub revision: u64,
     /// It has been told of the mesh's alerts that were firing when it began to relay them.
@@ -51,6 +54,12 @@ impl<'a> Course<'a> {
         Terms { spec: &self.plan.as_of(revision).0.spec, min_severity: self.min_severity }
     }
 
+    /// Whether a feed under this revision has readings of the log to read, now or under a later one.
+    pub fn reads_the_log(&self, revision: u64) -> bool {
+        let terms = self.terms(revision);
+        self.plan.as_of(revision).1.is_some() || !(terms.relays_alerts() || terms.spec.topic.is_some())
+    }
+
     /// The setting, and the time before which what was stored is shed. Shedding is for a feed that is
     /// behind, so it cannot wait for its place in the log.
     fn shedding(&self, now: Millis) -> Option<(Shed, Millis)> {
@@ -74,6 +83,7 @@ impl Follower {
         Follower {
             flow: Flow::new(&first.spec),
             at,
+            past: if first.spec.delivery.start == Start::Now { Past::default() } else { Past::ahead() },
             revision: first.number,
             knows_firing: false,
             coordinator: Coordinator::default(),
@@ -98,8 +108,13 @@ impl Follower {
         if course.terms(self.revision).spec.topic.is_some() {
             self.bookmark.read
         } else {
-            self.position(course).items
+            self.position(course).items.max(self.past.read)
         }
+    }
+
+    /// Its revision, and its place in the log of readings.
+    pub fn mark(&self) -> (u64, Cursor) {
+        (self.revision, self.at.readings)
     }
 
     /// Stored readings or alerts between here and there.
@@ -127,6 +142,8 @@ impl Follower {
             self.tell_of_firing(terms, source)?;
         } else if has_more && terms.relays_alerts() {
             self.read_alerts(terms, source, end)?;
+        } else if has_more && !self.past.is_over() {
+            self.read_past(course, source, now)?;
         } else if has_more {
             self.wake_at = self.next_step.filter(|due| !halts && next.is_none() && Instant::now() < *due);
             if self.wake_at.is_some() {
@@ -154,6 +171,7 @@ impl Follower {
             self.knows_firing = false;
         }
         (self.at, self.revision) = (next.place, next.number);
+        self.past.end();
     }
 
     /// Keeps a reader open for the revision's topic, also while the feed cannot read, so that its lag is known.

@@ -43,11 +43,17 @@ impl Follower {
         now: Millis,
     ) -> Result<()> {
         let (terms, shedding, mut read) = (course.terms(self.revision), course.shedding(now), 0);
+        self.at.readings = self.at.readings.max(self.past.seam(HOME).min(end));
         while self.at.readings < end && !self.has_enough(read) {
             let at = self.at.readings;
             if let Some(call) = self.coordinator.call(&self.flow, source, at)
-                && let Some(step) =
-                    self.coordinator.step(call, at..end, (&mut self.flow, terms), source, shedding)?
+                && let Some(step) = self.coordinator.step(
+                    call,
+                    at..end,
+                    (&mut self.flow, terms, &self.past),
+                    source,
+                    shedding,
+                )?
             {
                 // The pause itself must not make readings overdue.
                 let pause =
@@ -72,13 +78,14 @@ impl Follower {
     fn read_delivery(&mut self, terms: Terms<'_>, source: &mut Source, limit: Cursor) -> Result<Delivery> {
         let mut delivery = Delivery { end: self.at.readings, received: Millis::MAX, bytes: 0 };
         while delivery.end < limit {
-            match source.item(HOME, &mut delivery.end)? {
+            match self.item(source, HOME, &mut delivery.end)? {
                 Some(Item::Event(Event::Delivered)) => break,
                 Some(Item::Event(Event::Gathered(stretches))) => {
-                    for (partition, Range { start: mut at, end }) in stretches {
+                    for (partition, Range { start: mut at, end }) in self.past.clip(stretches) {
                         delivery.bytes += end.offset - at.offset;
                         while at < end {
-                            self.take(source.item(partition, &mut at)?, terms, &mut delivery)?;
+                            let item = self.item(source, partition, &mut at)?;
+                            self.take(item, terms, &mut delivery)?;
                         }
                     }
                     break;
@@ -88,6 +95,14 @@ impl Follower {
         }
         delivery.bytes += delivery.end.offset - self.at.readings.offset;
         Ok(delivery)
+    }
+
+    fn item(&mut self, source: &mut Source, partition: u8, at: &mut Cursor) -> Result<Option<Item>> {
+        let (before, item) = (at.items, source.item(partition, at)?);
+        if item.is_none() && source.hub.layout.with_readings().contains(&partition) {
+            self.flow.losses.add("damaged", at.items.saturating_sub(before), None);
+        }
+        Ok(item)
     }
 
     fn take(&mut self, item: Option<Item>, terms: Terms<'_>, delivery: &mut Delivery) -> Result<()> {

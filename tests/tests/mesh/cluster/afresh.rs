@@ -7,7 +7,7 @@ use wattmesh_tests::{Cluster, Kafka, Mesh, until};
 const PLAN: &str = "[[destination]]\nkind = 'file'\npath = 'new.csv'";
 
 #[test]
-fn a_cluster_that_starts_afresh_has_its_plans_silences_and_names() {
+fn a_cluster_that_starts_afresh_has_its_plans_silences_names_and_history() {
     let Some(kafka) = Kafka::tansu() else { return };
     let mut cluster = Cluster::split(Mesh::init(), kafka, 1, 2);
     let (mut ours, (mut annex, theirs)) = (cluster.mesh.meters(1), cluster.mesh.enrol_agent("annex", 1));
@@ -40,8 +40,8 @@ fn a_cluster_that_starts_afresh_has_its_plans_silences_and_names() {
     // While anything else of the old cluster is left, the node says so and removes nothing.
     cluster.nodes[0].start();
     cluster.until_unavailable(0, "ends before records that were applied");
-    fs::remove_dir_all(cluster.stored("")).unwrap();
-    cluster.until_unavailable(0, "has history that neither Kafka nor the storage knows of");
+    (0..3).for_each(|number| fs::remove_dir_all(cluster.stored(&format!("partition-{number}"))).unwrap());
+    cluster.until_unavailable(0, "has readings that neither Kafka nor the storage knows of");
     cluster.nodes[0].stop();
     fs::remove_dir_all(cluster.nodes[0].state("")).unwrap();
     cluster.nodes[0].start();
@@ -49,9 +49,9 @@ fn a_cluster_that_starts_afresh_has_its_plans_silences_and_names() {
 
     let silences = cluster.mesh.run(&["alerts", "silences"]);
     assert!(silences.contains("barn") && !silences.contains("shed"), "{silences}");
-    assert_eq!(cluster.mesh.stored(), 0);
+    assert_eq!(cluster.mesh.stored(), ours.written.len());
     annex.start();
-    cluster.until_stored(theirs.written.len());
+    cluster.until_stored(ours.written.len() + theirs.written.len());
     assert_eq!(cluster.mesh.query(&["--meter", "flat-0@annex"]).len(), theirs.written.len());
     ours.write(5);
     cluster.mesh.agent.start();

@@ -73,7 +73,7 @@ fn a_damaged_checkpoint_gives_way_to_the_one_before_and_then_to_the_whole_log() 
 }
 
 #[test]
-fn a_lost_storage_is_refilled_at_a_stop_and_history_that_is_missing_counts_as_damaged_until_it_is_back() {
+fn a_lost_storage_is_refilled_at_a_stop_and_a_log_that_is_missing_counts_as_damaged_until_it_is_back() {
     let (mut cluster, mut meters) = running();
     replace_node(&mut cluster, |_| {});
     assert_goes_on(&cluster, &mut meters);

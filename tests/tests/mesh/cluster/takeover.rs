@@ -50,16 +50,7 @@ fn the_same_goes_through_s3_and_no_error_shows_a_secret() {
     const WRONG: &str = "wrong-horse-battery";
     let Some((mut broker, s3)) = Broker::running().zip(S3::running()) else { return };
     let mut cluster = Cluster::split(Mesh::publishing_to(&broker), Kafka::mock(), 2, 3);
-    for node in &cluster.nodes {
-        let mut settings = node.settings();
-        settings["cluster"].as_table_mut().unwrap().remove("storage_dir");
-        fs::write(&node.config, settings.to_string()).unwrap();
-    }
-    cluster.configure_nodes(&format!(
-        "[cluster]\nstorage_url = 's3://{}/mesh'\nstorage_options = {{ endpoint = '{}', allow_http = true }}",
-        S3::BUCKET,
-        s3.endpoint()
-    ));
+    cluster.store_in(&s3);
     let login = |secret| {
         format!("[cluster.storage_options]\naccess_key_id = '{}'\nsecret_access_key = '{secret}'", S3::KEY)
     };
@@ -103,10 +94,16 @@ fn partitions_that_come_and_go_leave_no_threads_and_no_open_files_behind() {
 fn a_slow_client_holds_up_no_stop_and_is_told_that_its_answer_is_cut_short() {
     let mut cluster = Cluster::split(Mesh::init(), Kafka::mock(), 2, 1);
     cluster.start(&[0, 1]);
-    // Some 25 MB of rows, which is more than all the buffers on their way hold.
-    let rows = (0..=50).map(|minute| format!("{},2024-01-01T00:{minute:02}Z,1\n", "m".repeat(180)));
-    fs::write(cluster.mesh.path("old.csv"), format!("meter,time,kw\n{}", rows.collect::<String>())).unwrap();
-    cluster.mesh.run(&["replay", "old.csv", "--name=a", "--densify=2200"]);
+    // Some 25 MB of labels and 50 MB of rows, which is more than all the buffers on their way hold.
+    let labels: String = (0..15).map(|number| format!(",{number:a>199}={number:b>199}")).collect();
+    let line = |(meter, minute)| {
+        format!("power,meter={meter:m>170}{labels} value=1 {}000000000\n", 1_704_067_200 + 60 * minute)
+    };
+    let lines: String = (0..1000).flat_map(|meter| [(meter, 0), (meter, 1)]).map(line).collect();
+    fs::write(cluster.mesh.path("old.lp"), lines).unwrap();
+    for name in ["a", "b", "c", "d"] {
+        cluster.mesh.run(&["replay", "old.lp", "--name", name, "--densify=64"]);
+    }
 
     let owner = cluster.owners()[1].unwrap();
     cluster.ask(1 - owner);

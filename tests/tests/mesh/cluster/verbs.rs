@@ -41,7 +41,7 @@ fn readings_cross_real_verbs_and_outlive_a_node() {
     let stored = roce.packets();
     assert!((stored - before) * PACKET_BYTES >= meters.written.len() * BYTES_PER_READING);
     let csv = cluster.mesh.run(&["query"]);
-    assert!((roce.packets() - stored) * PACKET_BYTES >= csv.len());
+    assert!((roce.packets() - stored) * PACKET_BYTES >= meters.written.len() * BYTES_PER_READING);
     assert_same(&readings(&csv), &meters.written);
     let transports = transports(&cluster);
     assert!(transports.len() >= 4 && transports.iter().all(|one| one == "rdma"), "{transports:?}");

@@ -97,7 +97,7 @@ fn output(mesh: &Mesh, path: &str) -> String {
 }
 
 /// The readings in a CSV file, without their flags and weights.
-fn output_readings(mesh: &Mesh, path: &str) -> Vec<Reading> {
+pub fn output_readings(mesh: &Mesh, path: &str) -> Vec<Reading> {
     let text = output(mesh, path);
     let found = if text.is_empty() { Vec::new() } else { readings(&text.replacen(",weight\n", "\n", 1)) };
     found.into_iter().map(|reading| Reading { flags: String::new(), ..reading }).collect()
