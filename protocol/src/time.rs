@@ -29,7 +29,7 @@ pub fn timestamp(time: Millis) -> Timestamp {
 /// An instant as users write it: a date, or a date and time. With no offset it is UTC.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
-#[schemars(with = "String", example = &"2027-01-02T03:00:00Z")]
+#[schemars(with = "String", example = &"2027-01-02T03:00:00Z", extend("anyOf" = [{"format": "date-time"}, {"format": "date"}]))]
 pub struct Instant(Timestamp);
 
 impl FromStr for Instant {
@@ -61,7 +61,7 @@ impl From<Instant> for Timestamp {
 /// A positive length of time as users write it: `90s`, `15m`, `1h 30m`, `7d`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String", into = "String")]
-#[schemars(example = &"2h")]
+#[schemars(example = &"2h", extend("pattern" = r"^([0-9]+(\.[0-9]+)? ?[A-Za-z]+,? ?)+$|^[Pp][0-9Tt]"))]
 pub struct Period(pub Millis);
 
 impl FromStr for Period {

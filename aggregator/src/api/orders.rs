@@ -4,6 +4,8 @@ use anyhow::{Result, anyhow};
 use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
+use schemars::JsonSchema;
+use serde::Deserialize;
 use wattmesh_protocol::Key;
 use wattmesh_protocol::json::AlertJson;
 
@@ -14,6 +16,18 @@ use crate::layout::HOME;
 const MAX_TEXT: usize = 1000;
 
 pub(super) type Answer<T> = Result<Json<T>, Failure>;
+
+#[derive(Deserialize, JsonSchema)]
+struct AlertPath {
+    #[schemars(regex(pattern = "^[0-9a-f]{16}$"))]
+    id: String,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct SilencePath {
+    #[schemars(range(max = u64::MAX))]
+    id: u64,
+}
 
 pub(super) fn routes() -> Routes {
     Routes::default()
@@ -41,9 +55,9 @@ pub(super) fn check_text(text: &str) -> Result<(), Failure> {
     Ok(())
 }
 
-pub async fn acknowledge(
+async fn acknowledge(
     State(hub): Shared,
-    Path(id): Path<String>,
+    Path(AlertPath { id }): Path<AlertPath>,
     caller: Caller,
     ack: Option<Json<Ack>>,
 ) -> Answer<AlertJson> {
@@ -62,7 +76,7 @@ pub async fn silence(State(hub): Shared, caller: Caller, Json(mut new): Json<New
     or_refuse(hub.call(HOME, new).await?, StatusCode::CONFLICT, "there are too many silences; end some")
 }
 
-pub async fn end_silence(State(hub): Shared, Path(id): Path<u64>) -> Answer<Silence> {
+async fn end_silence(State(hub): Shared, Path(SilencePath { id }): Path<SilencePath>) -> Answer<Silence> {
     or_refuse(hub.call(HOME, EndSilence(id)).await?, StatusCode::NOT_FOUND, "no silence has that id")
 }
 

@@ -8,6 +8,8 @@ use axum::body::Bytes;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use futures_util::future::try_join_all;
+use schemars::JsonSchema;
+use serde::Deserialize;
 use wattmesh_node::identity::check_name;
 use wattmesh_protocol::delivery::{Parcel, Receipt};
 use wattmesh_protocol::frame::{Frame, MAX_PAYLOAD, Standing};
@@ -28,6 +30,12 @@ pub const PULSE: Period = Period(SECOND);
 
 type Receipts = Result<Json<Vec<Receipt>>, Failure>;
 
+#[derive(Deserialize, JsonSchema)]
+struct Named {
+    #[schemars(regex(pattern = "^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$"))]
+    name: String,
+}
+
 pub(super) fn routes() -> Routes {
     Routes::default()
         .with(Operation::post("/replays/{name}", "Send frames of a replay").limit(MAX_BODY).json(replay))
@@ -35,7 +43,7 @@ pub(super) fn routes() -> Routes {
         .with(Operation::post("/backfill", "Send frames of past readings").limit(MAX_BODY).json(backfill))
 }
 
-async fn replay(State(hub): Shared, Path(name): Path<String>, body: Bytes) -> Receipts {
+async fn replay(State(hub): Shared, Path(Named { name }): Path<Named>, body: Bytes) -> Receipts {
     deliver(hub, sender(&name)?, body).await
 }
 
@@ -43,7 +51,7 @@ async fn backfill(State(hub): Shared, body: Bytes) -> Receipts {
     deliver(hub, BACKFILL.into(), body).await
 }
 
-async fn end(State(hub): Shared, Path(name): Path<String>) -> Result<Json<()>, Failure> {
+async fn end(State(hub): Shared, Path(Named { name }): Path<Named>) -> Result<Json<()>, Failure> {
     Ok(Json(hub.end_replay(sender(&name)?).await?))
 }
 

@@ -48,7 +48,9 @@ pub struct WindowSample {
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct EstimatesFilter {
+    /// `latest`, a time in the window, or the number of a reading in it.
     pub window: String,
+    #[schemars(range(min = 0.5, max = 0.999))]
     pub confidence: f64,
     /// With commas between them.
     pub quantiles: String,

@@ -10,6 +10,9 @@ use serde::{Deserialize, Serialize};
 use wattmesh_protocol::json::Time;
 use wattmesh_protocol::{Alert, AlertKind, Millis, Period, Scope};
 
+/// A name, a pattern or a comment.
+pub(crate) const LINE: &str = r"^[^\x00-\x1f\x7f-\x9f]{1,1000}$";
+
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ApiError {
     pub error: String,
@@ -95,6 +98,7 @@ pub struct AgentStatus {
 #[serde(deny_unknown_fields)]
 pub struct Ack {
     /// The name to record, which is by default the token's. Only the token in `token_file` may give another.
+    #[schemars(regex(pattern = LINE))]
     pub by: Option<String>,
 }
 
@@ -102,13 +106,17 @@ pub struct Ack {
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewSilence {
+    #[schemars(regex(pattern = LINE))]
     pub meter: Option<String>,
+    #[schemars(regex(pattern = LINE))]
     pub channel: Option<String>,
     pub kind: Option<AlertKind>,
     #[serde(rename = "for")]
     pub length: Period,
     /// The name to record, which is by default the token's. Only the token in `token_file` may give another.
+    #[schemars(regex(pattern = LINE))]
     pub by: Option<String>,
+    #[schemars(regex(pattern = LINE))]
     pub comment: Option<String>,
 }
 

@@ -8,13 +8,18 @@ use serde::{Deserialize, Serialize};
 use wattmesh_analytics::{Counts, Pipeline};
 use wattmesh_protocol::json::Time;
 
+use crate::api::LINE;
+
 /// Creates a plan, or edits it.
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewPlan {
+    #[schemars(regex(pattern = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$"))]
     pub name: String,
+    /// The plan, in TOML.
     pub text: String,
     /// The name to record, which is by default the token's. Only the token in `token_file` may give another.
+    #[schemars(regex(pattern = LINE))]
     pub by: Option<String>,
     /// An edit is refused if this is no longer the latest revision.
     pub replaces: Option<u64>,
