@@ -80,6 +80,8 @@ pub struct Config {
     plans: plans::Settings,
     #[serde(default)]
     datasets: datasets::Settings,
+    #[serde(default)]
+    grid_source: Vec<grids::sources::Settings>,
     #[cfg(feature = "kafka")]
     cluster: Option<cluster::Settings>,
     #[cfg(not(feature = "kafka"))]
@@ -87,6 +89,14 @@ pub struct Config {
 }
 
 impl Config {
+    fn grid_sources(&self) -> Result<Vec<grids::sources::Source>> {
+        #[cfg(feature = "kafka")]
+        let kafka = self.cluster.as_ref().map(|cluster| &cluster.kafka);
+        #[cfg(not(feature = "kafka"))]
+        let kafka = None;
+        grids::sources::resolve(&self.grid_source, self.mqtt.as_ref(), kafka, &self.identity.ca_file)
+    }
+
     fn plan(&self) -> Plan {
         Plan::new(self.stage.clone(), Tier::Centre)
     }
@@ -121,13 +131,14 @@ impl Daemon for Aggregator {
             !config.plan().transforms(),
             "an aggregator stores every reading; filters and samplers belong in an agent, or in a plan of `wattmesh plan`"
         );
+        config.grid_sources()?;
         config.weather.check(config.mqtt.as_ref())?;
         config.mqtt.as_ref().map_or(Ok(()), Mqtt::check)
     }
 
     async fn start(config: Config) -> Result<Self> {
         let (identity, metrics) = (config.identity.load(Role::Aggregator)?, Metrics::default());
-        let lock = disk::lock(&config.state_dir)?;
+        let (lock, grid_sources) = (disk::lock(&config.state_dir)?, config.grid_sources()?);
         let broker = config
             .mqtt
             .as_ref()
@@ -179,6 +190,7 @@ impl Daemon for Aggregator {
         actix::spawn(Plans::follow(hub.clone()));
         actix::spawn(grids::prepare(hub.clone()));
         actix::spawn(history::trimming::keep_trimming(hub.clone()));
+        grids::sources::start(grid_sources, &hub, &metrics);
         actix::spawn(hub.clone().report_gateways(config.liveness.tick()));
 
         let listener = Listener::bind(config.listen, &identity, Hop::GatewayToAggregator, offload, &metrics)?;

@@ -13,8 +13,8 @@ use crate::vocabulary::SUMMARY;
 use crate::{Hints, names, number, text, time};
 
 /// The comma is last, because it may also be a decimal mark.
-const SEPARATORS: [u8; 4] = *b"\t;|,";
-const MAX_LINES_ABOVE: usize = 100;
+pub const SEPARATORS: [u8; 4] = *b"\t;|,";
+pub const MAX_LINES_ABOVE: usize = 100;
 
 /// All that decides a table's layout. Saving this and not the layout lets the hints change.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -24,6 +24,7 @@ pub mod paths;
 pub mod points;
 mod reader;
 mod record;
+pub mod sheet;
 mod slots;
 mod sorter;
 mod survey;

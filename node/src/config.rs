@@ -14,8 +14,12 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue, Deserializer};
 
 /// The lists whose tables have a `kind`, and the keys that all their kinds share.
-const LISTS_OF_KINDS: [(&str, &[&str]); 3] =
-    [("stage", &["meter", "channel"]), ("source", &[]), ("destination", &["name"])];
+const LISTS_OF_KINDS: [(&str, &[&str]); 4] = [
+    ("grid_source", &["topic", "grid", "session"]),
+    ("stage", &["meter", "channel"]),
+    ("source", &[]),
+    ("destination", &["name"]),
+];
 
 /// The file's text, whichever byte order mark an editor gave it.
 pub fn read(path: &Path) -> Result<String> {

@@ -36,9 +36,18 @@ pub fn installed(name: &str) -> Option<Command> {
 }
 
 /// The Python that `.ci/run` sets up, if it has this package, or `None` if the test must be skipped.
-pub(crate) fn python_with(package: &str) -> Option<Command> {
+pub fn python_with(package: &str) -> Option<Command> {
+    python_in("venv", package)
+}
+
+/// The same for pandapower, which needs an older pandas than the rest.
+pub fn pandapower() -> Option<Command> {
+    python_in("venv-pandapower", "pandapower")
+}
+
+fn python_in(venv: &str, package: &str) -> Option<Command> {
     let home = || PathBuf::from(env::var_os("HOME").unwrap_or_default()).join(".cache");
-    let venv = env::var_os("XDG_CACHE_HOME").map_or_else(home, PathBuf::from).join("wattmesh/venv");
+    let venv = env::var_os("XDG_CACHE_HOME").map_or_else(home, PathBuf::from).join("wattmesh").join(venv);
     let mut versions = venv.join("lib").read_dir().into_iter().flatten().flatten();
     let is_there = versions.any(|version| version.path().join("site-packages").join(package).is_dir());
     or_skip(
@@ -53,7 +62,7 @@ pub fn shared_data(name: &str) -> Option<PathBuf> {
     or_skip(&path.display().to_string(), path.canonicalize().ok())
 }
 
-fn or_skip<T>(what: &str, found: Option<T>) -> Option<T> {
+pub(crate) fn or_skip<T>(what: &str, found: Option<T>) -> Option<T> {
     if found.is_none() {
         assert!(env::var("CI").as_deref() != Ok("true"), "{what} is missing");
         // The harness would hide what `eprintln!` says in a test that passes.

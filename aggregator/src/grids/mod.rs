@@ -6,6 +6,7 @@ mod changes;
 mod index;
 mod questions;
 pub mod shelf;
+pub mod sources;
 
 use std::path::Path;
 use std::sync::Arc;

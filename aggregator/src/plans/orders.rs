@@ -63,7 +63,13 @@ pub struct Progress {
 }
 
 impl Progress {
-    pub fn of(follower: &Follower, course: Course<'_>, tally: &Tally, is_failing: bool, saved: (u64, Cursor)) -> Progress {
+    pub fn of(
+        follower: &Follower,
+        course: Course<'_>,
+        tally: &Tally,
+        is_failing: bool,
+        saved: (u64, Cursor),
+    ) -> Progress {
         Progress {
             revision: follower.revision,
             read: follower.read(course),

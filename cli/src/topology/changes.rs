@@ -74,7 +74,7 @@ pub enum Position {
 pub struct Terms {
     /// When the grid became so: 2027-01-02, or 2027-01-02T03:00+01:00. With no offset it is UTC [default: now]
     #[arg(long, value_name = "TIME")]
-    at: Option<Instant>,
+    pub at: Option<Instant>,
     /// Print the changes, and store nothing
     #[arg(long)]
     dry_run: bool,
@@ -124,7 +124,7 @@ impl Terms {
         self.send(client, grid, ("imports", MAX_IMPORT), snapshot)
     }
 
-    fn send(
+    pub fn send(
         &self,
         client: &Client,
         grid: Option<String>,

@@ -17,6 +17,7 @@ mod feeds;
 mod frames;
 mod history;
 mod home_assistant;
+mod imports;
 mod influx;
 #[cfg(feature = "kafka")]
 mod kafka_rig;

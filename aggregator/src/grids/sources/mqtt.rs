@@ -1,0 +1,76 @@
+//! Events from MQTT, in a persistent session that all of a cluster's nodes share.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use log::{info, warn};
+use serde::Deserialize;
+use wattmesh_node::clock;
+use wattmesh_node::mqtt::{BrokerUrl, Heard, Listener, Mqtt};
+
+use super::{Intake, Message, Source};
+
+/// A broker other than that of `[mqtt]`, with the same keys as there.
+#[derive(Clone, Default, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Settings {
+    url: Option<BrokerUrl>,
+    username: Option<String>,
+    password: Option<String>,
+    password_file: Option<PathBuf>,
+    ca_file: Option<PathBuf>,
+    cert_file: Option<PathBuf>,
+    key_file: Option<PathBuf>,
+}
+
+impl Settings {
+    pub fn broker(&self, topic: &str, usual: Option<&Mqtt>) -> Result<Mqtt> {
+        Listener::check(topic)?;
+        let Settings { url, username, password, password_file, ca_file, cert_file, key_file } = self.clone();
+        let Some(url) = url else {
+            ensure!(*self == Settings::default(), "it has a login or TLS files, but no `url`");
+            return usual.cloned().context("it needs a `url`, or an [mqtt] table");
+        };
+        let broker =
+            Mqtt { username, password, password_file, ca_file, cert_file, key_file, ..Mqtt::at(url) };
+        broker.check().map(|()| broker)
+    }
+}
+
+pub(super) async fn read(broker: &Mqtt, intake: &Intake) -> Result<()> {
+    let Source { topic, session, grid, .. } = &intake.source;
+    let mut listener = Listener::new(broker, std::slice::from_ref(topic), Some(session))?;
+    let (mut last_failure, mut last_time) = (String::new(), 0);
+    let level = topic.split('/').position(|level| level == "+");
+    loop {
+        match listener.next().await {
+            Heard::Connected { is_resumed: true } => {}
+            Heard::Connected { .. } => info!("the broker has kept no messages of {topic} for grid {grid}"),
+            Heard::Subscribed => {
+                info!("grid {grid} follows {topic}");
+                last_failure.clear();
+            }
+            Heard::Lost(cause) if cause == last_failure => {}
+            Heard::Lost(cause) => {
+                warn!("cannot read {topic}: {cause}");
+                last_failure = cause;
+            }
+            Heard::Message(message) => {
+                // An empty one only clears what was retained.
+                if !message.payload.is_empty() {
+                    // Two in one millisecond must keep their order.
+                    last_time = clock::wall().max(last_time + 1);
+                    let mut levels = message.topic.split('/');
+                    let subject =
+                        level.map_or(levels.clone().next_back(), |level| levels.nth(level)).map(Into::into);
+                    let (place, time) =
+                        (format!("{:?}", message.topic), (!message.retain).then_some(last_time));
+                    intake.take(Message { place, subject, time, payload: message.payload }).await;
+                }
+                if message.pkid != 0 {
+                    listener.acknowledge(message.pkid);
+                }
+            }
+        }
+    }
+}
