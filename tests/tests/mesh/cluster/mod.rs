@@ -5,6 +5,7 @@ mod calls;
 mod console;
 mod faults;
 mod liveness;
+mod moving;
 mod plans;
 mod recovery;
 mod sampling;
