@@ -47,7 +47,7 @@ async fn list(State(hub): State<Arc<Hub>>, visit: Visit) -> Page {
         #datasets .stack data-live {
             div.card {
                 @if listing.datasets.is_empty() {
-                    (empty("No datasets yet", "Upload a meter's export to see how it is read, and which alerts it would raise."))
+                    (empty("No datasets yet", "Upload a meter's export to see how it is read, and to replay it."))
                 } @else {
                     div.table {
                         table.folds {

@@ -146,7 +146,12 @@ impl Mistake {
         // A key that is missing has no line, and a check of values none either. Both name it.
         let named = cause.split('`').nth(1).filter(|_| line.is_none() || cause.contains("missing field"));
         let named = named.filter(|key| !path.is_empty() || LEADING.contains(key));
-        let written = above.last().and_then(|line| line.split_once('=')).map(|(key, _)| key.trim());
+        // The items of a long list are indented under its key.
+        let written = above
+            .iter()
+            .rfind(|line| !line.starts_with(' '))
+            .and_then(|line| line.split_once('='))
+            .map(|(key, _)| key.trim());
         path.extend(named.or(written).map(String::from));
         Mistake { path: path.join("."), line, cause: cause.into() }
     }
@@ -224,6 +229,11 @@ mod tests {
                 "`shed.keep` must",
             ),
             (json!({"delivery": {"start": "soon"}}), "delivery.start", "expected \"now\""),
+            (
+                second(json!({"kind": "query", "where": {"any": vec![json!({"value": {"is": "x"}}); 9]}})),
+                "stage.1.where.any",
+                "invalid",
+            ),
             (json!({"name": "a b"}), "name", "a `name` is"),
             (json!({"seed": "x"}), "seed", "invalid type"),
         ] {

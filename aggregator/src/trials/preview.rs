@@ -102,6 +102,7 @@ impl Trial for Excerpt {
             unit: series.unit.clone(),
             taken: fate.before.len(),
             passed: fate.after.len() + fate.derived.len(),
+            flagged: fate.flagged().count(),
             chart: (place < MAX_CHARTS).then(|| fate.chart(series, &alerts, &zone)),
         });
         Preview {
@@ -131,6 +132,10 @@ fn is_about(alert: &Alert, series: &Series) -> bool {
 }
 
 impl Fate {
+    fn flagged(&self) -> impl Iterator<Item = &Reading> {
+        self.after.iter().filter(|reading| reading.flags.intersects(Flags::OUTLIER | Flags::OUT_OF_RANGE))
+    }
+
     /// Where the plan derives a channel, that is what it shows as the result.
     fn chart(&self, series: &Series, alerts: &[Alert], zone: &TimeZone) -> String {
         let times = || self.before.iter().map(|reading| reading.time);
@@ -139,6 +144,7 @@ impl Fate {
         self.before.iter().for_each(|reading| plot.add_reading(reading.time, reading.value));
         let after = if self.derived.is_empty() { &self.after } else { &self.derived };
         after.iter().for_each(|reading| plot.add_result(reading.time, reading.value));
+        self.flagged().for_each(|reading| plot.add_outlier(reading.time, reading.value));
         let mark = |alert: &Alert| Mark {
             span: alert.start..alert.end.unwrap_or(span.end),
             severity: alert.severity,

@@ -114,6 +114,8 @@ pub struct SeriesPreview {
     /// With those of the channels that are derived from it.
     #[serde(rename = "out")]
     pub passed: usize,
+    /// Of those, the outliers and the ones out of range.
+    pub flagged: usize,
     /// HTML of the readings before and after, for the first few series.
     pub chart: Option<String>,
 }

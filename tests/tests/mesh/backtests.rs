@@ -49,16 +49,21 @@ fn topics(alerts: &Value) -> Vec<String> {
 #[test]
 fn a_backtest_agrees_with_detect_on_real_buildings_and_their_weather() {
     let Some(folder) = shared_data("cambridge") else { return };
-    let (mut mesh, buildings) = (Mesh::init(), format!("{}/electricity", folder.display()));
+    let mut mesh = Mesh::init();
+    fs::create_dir(mesh.path("buildings")).unwrap();
+    for name in ["b0", "b11", "b15", "b19"] {
+        let year = folder.join("electricity").join(name).join("2019.csv");
+        fs::copy(year, mesh.path(&format!("buildings/{name}.csv"))).unwrap();
+    }
     let weather = &format!("{}/weather/2019.csv", folder.display());
     mesh.aggregator.configure(&format!("weather.path = '{weather}'"));
     mesh.aggregator.start();
-    mesh.run(&["replay", "--backfill", &buildings]);
+    mesh.run(&["replay", "--backfill", "buildings"]);
     until("the weather", || mesh.aggregator.metric("weather_hours") > 8000);
     let before = mesh.status();
 
     let result = backtest(&mesh, "stage = [{ kind = 'parx' }, { kind = 'sigma', k = 3 }]", &[]);
-    let detect = |flags: &[&str]| sorted(mesh.json_lines(&[&["detect", &buildings], flags].concat()));
+    let detect = |flags: &[&str]| sorted(mesh.json_lines(&[&["detect", "buildings"], flags].concat()));
     assert_eq!(side(&result, "tried", "new"), detect(&["--plan=tried.toml", "--weather", weather]));
     assert_eq!(side(&result, "current", "lost"), detect(&["--weather", weather]));
     assert_ne!(side(&result, "tried", "new"), detect(&["--plan=tried.toml"]), "the weather counts");
@@ -134,5 +139,7 @@ fn a_preview_counts_what_each_stage_does_to_an_excerpt() {
     let day = json!({"meter": "flat-3", "from": "2024-01-02T00:00Z", "to": "2024-01-03T00:00Z"});
     let preview = ask(json!({"text": "", "readings": day})).json();
     assert_eq!([&preview["in"], &preview["out"], &preview["cut"]], [&json!(96), &json!(96), &json!(false)]);
+    let preview = ask(json!({"text": "stage = [{ kind = 'range', max = 0 }]", "readings": day})).json();
+    assert_eq!(preview["series"][0]["flagged"], 96);
     ask(json!({"text": "[[stage]]\nkind = 'hash'"})).assert_refused(400, "stage 1 (hash)");
 }

@@ -83,6 +83,9 @@ function move(list, from, to) {
   rearrange(list, (all) => all.splice(to, 0, ...all.splice(from, 1)), to, `It is now ${list} ${to + 1}.`);
 }
 
+/** What a destination needs comes first, and what takes a whole row last. */
+const rank = (field) => ("start" in field ? 0 : ["table", "lines", "pairs"].includes(field.type) ? 2 : 1);
+
 function card(list, step, at, all) {
   const form = forms[list].find(({ kind }) => kind === step.kind) ?? { about: "There is no such kind." };
   const [path, title] = [`${list}.${at}`, `${step.kind}, ${list} ${at + 1}`];
@@ -103,7 +106,7 @@ function card(list, step, at, all) {
     button("remove", `Remove ${title}`, "✕", { onclick: remove }));
   const [own, shared] = [fieldsOf(form), forms.tables[list]];
   const of = (some) => fields(some, step, `${path}.`, changed);
-  const body = list === "destination" ? [of([...own, ...shared])]
+  const body = list === "destination" ? [of([...own, ...shared].sort((a, b) => rank(a) - rank(b)))]
     : [of(own), folded("Only some series", shared.some(({ key }) => key in step), of(shared))];
   return place(path, element("li", { className: "card step" }, head, ...body));
 }

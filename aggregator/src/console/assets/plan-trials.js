@@ -37,7 +37,8 @@ function preview({ in: taken, out, cut, alerts, stages, series }) {
   // The aggregator drew it, and escaped every name in it.
   const figure = (one) => element("figure", {},
     element("figcaption", {}, element("b", {}, one.meter), ` ${one.channel} `,
-      element("small", {}, `${number(one.in)} in (line), ${number(one.out)} out (dots)`)),
+      element("small", {}, `${number(one.in)} in (line), ${number(one.out)} out (dots)`,
+        one.flagged ? `, ${number(one.flagged)} flagged (larger dots)` : "")),
     element("div", { innerHTML: one.chart }));
   return [
     stats(["Before", taken, cut ? "readings, the first of those that match" : "readings"],
