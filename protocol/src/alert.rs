@@ -76,6 +76,10 @@ pub enum AlertKind {
     Limit,
     /// An agent, a gateway or a meter is out of reach.
     Offline,
+    /// The meters below an element of a grid went dark together.
+    Outage,
+    /// A feeder's meter disagrees with the sum of the meters below it.
+    Imbalance,
 }
 
 impl AlertKind {
@@ -93,6 +97,8 @@ impl AlertKind {
             AlertKind::ExportStopped => "export_stopped",
             AlertKind::Limit => "limit",
             AlertKind::Offline => "offline",
+            AlertKind::Outage => "outage",
+            AlertKind::Imbalance => "imbalance",
         }
     }
 }

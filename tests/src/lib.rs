@@ -31,6 +31,7 @@ mod readings;
 mod s3;
 pub mod settings;
 mod soft_roce;
+pub mod street;
 mod subscriber;
 mod wait;
 

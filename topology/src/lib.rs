@@ -2,7 +2,8 @@
 //!
 //! An importer makes a [`Snapshot`], and a stream an [`Edit`]. A [`Draft`] turns either into the [`Cell`]s that
 //! change, which are all that is stored. Whoever keeps [`Cells`] can [`view`] a grid as of any time. A [`Network`]
-//! holds only what is joined to what, in memory, so that a [`Tracer`] can follow it.
+//! holds only what is joined to what, in memory, so that a [`Tracer`] can follow it and a [`Watch`] can judge
+//! meters by it.
 
 mod cells;
 mod draft;
@@ -13,6 +14,7 @@ mod sketch;
 mod timeline;
 mod trace;
 pub mod view;
+mod watch;
 
 pub use cells::{Cell, Cells, Entity, History};
 pub use draft::{Content, Counts, Covers, Draft, Revision, revisions};
@@ -23,6 +25,7 @@ pub use model::{
 pub use network::{Grids, Moment, Network, Node};
 pub use sketch::Sketch;
 pub use trace::{Below, Tracer};
+pub use watch::{Account, Tallies, Watch};
 
 /// The grid that is meant where none is named.
 pub const DEFAULT_GRID: &str = "default";

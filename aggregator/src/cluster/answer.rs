@@ -10,7 +10,7 @@ use super::tenure::Tell;
 use crate::api::access::sessions::LogOut;
 use crate::api::access::tokens::{Grant, ReadBook, Revoke};
 use crate::api::{AlertsFilter, NewSilence, Retirement};
-use crate::grids::Consult;
+use crate::grids::{Consult, StartTallies};
 use crate::history::calls::{ReadHistory, ShowSeam, Trim};
 use crate::hub::calls::{Brief, Introduce, Prepare, ReadItems, ReadPages, Settle, ShowPlans};
 use crate::hub::errands::{
@@ -39,7 +39,7 @@ pub async fn answer(hub: &Arc<Hub>, partition: Arc<Partition>, name: &str, reque
     }
     dispatch! {
         calls: ReadBook, Grant, Revoke, LogOut,
-            Consult,
+            Consult, StartTallies,
             views::Glance, views::ShowLoad, views::ListMeters, views::FindMeter, views::ListAgents,
             views::ListSilences, views::ShowJudge, views::FindAlert, views::ShowFiring, AlertSearch,
             Deliver, Tell, HearGateways, Settle, Prepare, Describe, Introduce, Acknowledge, Silences, NewSilence,

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use wattmesh_monitor::{Change, Monitor, Testimony};
 use wattmesh_protocol::delivery::{Admission, Ledger, Parcel};
 use wattmesh_protocol::{Alert, AlertId, Catalog, Columns, Findings, Millis, Run, Scope, Series};
+use wattmesh_topology::{Account, Tallies};
 
 use self::adopted::Adopted;
 use self::clashes::Clashes;
@@ -27,6 +28,8 @@ pub struct Detection {
     pub monitor: Monitor,
     pub replays: Replays,
     pub census: Posted<Census>,
+    /// `None` until a grid has a meter.
+    pub tallies: Option<Tallies>,
     clashes: Clashes,
     /// Empty at a checkpoint.
     #[serde(skip)]
@@ -58,6 +61,7 @@ pub struct Word {
     pub testimony: Testimony,
     /// They are dated by the wall clock, so they pass the correlator by.
     pub clashes: Vec<Alert>,
+    pub accounts: Vec<Account>,
 }
 
 impl Detection {
@@ -127,10 +131,12 @@ impl Detection {
             _ => monitor.inspect(&agent, columns, alerts),
         }
         self.census.write().take(&agent, &monitor.catalog, columns, self.agents[&agent].last_batch);
+        let tallies = self.tallies.as_mut().filter(|_| Origin::of(&agent) == Origin::Agent);
+        let accounts = tallies.map(|tallies| tallies.read(&monitor.catalog, columns)).unwrap_or_default();
         columns.clear();
         let mut testimony = monitor.testify();
         testimony.findings.outliers.splice(..0, outliers);
-        Some(Word { sender: Some(agent), testimony, clashes: std::mem::take(clashes) })
+        Some(Word { sender: Some(agent), testimony, clashes: std::mem::take(clashes), accounts })
     }
 
     pub fn change(&mut self, change: Change) -> Word {

@@ -13,7 +13,7 @@ use wattmesh_topology::{Content, Draft, Network, Refusal};
 
 use super::index::Index;
 use super::shelf::{Deposit, Header, SharedAtlas};
-use super::{Objection, Reply, Verdict};
+use super::{Objection, Reply, Verdict, tallies};
 use crate::api::topology::Outcome;
 use crate::hub::Hub;
 use crate::partition::Partition;
@@ -32,7 +32,7 @@ impl Proposal {
     /// It blocks.
     pub(super) fn carry_out(
         self,
-        (_, home): (&Arc<Hub>, &Partition),
+        (hub, home): (&Arc<Hub>, &Partition),
         shared: &SharedAtlas,
         grid: Arc<str>,
         time: Millis,
@@ -60,8 +60,11 @@ impl Proposal {
         drop(atlas);
 
         let version = (!is_dry_run && !draft.is_void()).then_some(tag.0);
-        let Draft { covers, counts, bytes, differences, .. } = draft;
+        let Draft { covers, counts, bytes, differences, attaches_meters, .. } = draft;
         if version.is_some() {
+            if attaches_meters && !shared.read().has_meters() {
+                Handle::current().block_on(tallies::start(hub))?;
+            }
             let (grid, recorded) = (grid.clone(), clock::wall());
             let header = Header { tag, grid, time, covers, counts, bytes: bytes.len(), recorded, by };
             for deposit in Deposit::all(header, &bytes) {

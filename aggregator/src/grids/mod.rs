@@ -7,6 +7,7 @@ mod index;
 mod questions;
 pub mod shelf;
 pub mod sources;
+mod tallies;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -25,7 +26,9 @@ pub use self::changes::Proposal;
 use self::index::Index;
 pub use self::questions::{Question, Trail};
 use self::shelf::SharedAtlas;
-use crate::hub::{Call, Hub};
+#[cfg(feature = "kafka")]
+pub use self::tallies::StartTallies;
+use crate::hub::{Call, Hub, RETRY_AFTER};
 use crate::layout::HOME;
 use crate::partition::Partition;
 
@@ -119,6 +122,10 @@ pub async fn prepare(hub: Arc<Hub>) {
         if let Some(home) = hub.local(HOME)
             && let Ok(atlas) = atlas(&home).await
         {
+            // A cluster that has started afresh has its grids still, and its partitions do not know.
+            while atlas.read().has_meters() && tallies::start(&hub).await.is_err() {
+                tokio::time::sleep(RETRY_AFTER).await;
+            }
             let mut index = hub.grids.index.clone().lock_owned().await;
             if let Ok(Err(error)) = spawn_blocking(move || index.catch_up(&atlas.read().versions)).await {
                 warn!("{error:#}");

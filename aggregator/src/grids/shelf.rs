@@ -11,7 +11,7 @@ use axum::body::Bytes;
 use log::warn;
 use serde::{Deserialize, Serialize};
 use wattmesh_protocol::Millis;
-use wattmesh_topology::{Counts, Covers, Grids};
+use wattmesh_topology::{Counts, Covers, Grids, Network};
 
 use crate::partition::control::Decision;
 use crate::partition::record::Event;
@@ -68,6 +68,12 @@ pub struct Atlas {
 
 #[derive(Clone, Debug, Default)]
 pub struct SharedAtlas(Arc<RwLock<Atlas>>);
+
+impl Atlas {
+    pub fn has_meters(&self) -> bool {
+        self.grids.values().any(Network::has_meters)
+    }
+}
 
 impl SharedAtlas {
     pub fn read(&self) -> RwLockReadGuard<'_, Atlas> {
@@ -142,6 +148,10 @@ impl Shelf {
         self.adopted = self.adopted.max(number);
         atlas.last_number = self.adopted;
         pieces.retain(|((of, _), _), _| *of > number);
+    }
+
+    pub fn has_meters(&self) -> bool {
+        self.atlas.read().has_meters()
     }
 
     /// The last version that the control log has and the main log lacks: after a crash between the two, or in a

@@ -151,6 +151,7 @@ impl Assembly {
                 match joined.words.iter_mut().find(|other| other.sender == word.sender) {
                     Some(other) => {
                         other.clashes.append(&mut word.clashes);
+                        other.accounts.append(&mut word.accounts);
                         other.testimony.join(word.testimony);
                     }
                     None => joined.words.push(word),

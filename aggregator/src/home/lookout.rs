@@ -21,11 +21,13 @@ const GATEWAY_GAP: Millis = 2 * link::GATEWAY_PULSE.as_millis() as Millis;
 pub struct Liveness {
     /// How long an agent or a gateway may be overdue.
     offline_after: Period,
+    /// How long an alert that a grid may explain waits for its neighbours' and for a record of switching.
+    pub outage_after: Period,
 }
 
 impl Default for Liveness {
     fn default() -> Self {
-        Liveness { offline_after: Period(5 * MINUTE) }
+        Liveness { offline_after: Period(5 * MINUTE), outage_after: Period(2 * MINUTE) }
     }
 }
 

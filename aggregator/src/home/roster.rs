@@ -10,6 +10,8 @@ use wattmesh_protocol::{Alert, AlertKind, Millis, Scope, Severity};
 
 /// An alert lists no more meters than this.
 const LISTED_METERS: usize = 1000;
+/// The channel of an agent's `offline` alert.
+pub const AGENT: &str = "agent";
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Roster {
@@ -98,7 +100,7 @@ impl Roster {
 
     fn alert(&self, node: &Node, since: Millis) -> Alert {
         let (role, subject, agents, severity) = match node {
-            Node::Agent(name) => ("agent", name, vec![name], Severity::Warning),
+            Node::Agent(name) => (AGENT, name, vec![name], Severity::Warning),
             Node::Gateway(name) => ("gateway", name, self.behind(name).collect(), Severity::Critical),
         };
         let meters: BTreeSet<_> =

@@ -31,11 +31,16 @@ pub enum Command {
     Retune(Plan),
     Order(Order),
     EndReplay(Arc<str>),
+    StartTallies,
     // The rest are for the home partition.
     Sight(Sighting),
     ChangePlan(plans::Change),
     ChangeAccess(book::Change),
     Grid(Deposit),
+    Watch {
+        time: Millis,
+        patience: Millis,
+    },
     /// From another partition.
     Hear(u8, Vec<Part>),
     /// Time has passed for the frames that wait for their parts.
@@ -87,6 +92,8 @@ impl Command {
             Command::ChangePlan(change) => store.change_plan(change),
             Command::ChangeAccess(change) => store.change_access(change),
             Command::Grid(deposit) => deposit.apply(store)?,
+            Command::StartTallies => store.note(Event::TalliesStarted)?,
+            Command::Watch { time, patience } => store.note(Event::Watched { time, patience })?,
             Command::Hear(partition, parts) => {
                 for part in parts {
                     store.assemble(|assembly| assembly.part(partition, part))?;

@@ -35,6 +35,12 @@ pub enum Event {
     Gathered(Vec<(u8, Range<Cursor>)>),
     /// The grids' versions up to this number, which the control log has, take effect.
     Regridded(u64),
+    TalliesStarted,
+    /// Time has passed for the alerts that a grid may explain.
+    Watched {
+        time: Millis,
+        patience: Millis,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

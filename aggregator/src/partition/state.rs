@@ -1,6 +1,7 @@
 //! All that follows from a partition's log. Applying the same records always gives the same state and news.
 
 use serde::{Deserialize, Serialize};
+use wattmesh_topology::Watch;
 
 use super::control::Order;
 use super::record::Event;
@@ -24,20 +25,28 @@ impl State {
             Event::Changed(change) => return Some(detection.change(change)),
             Event::Ordered => return self.obey(order?, news),
             Event::Sighted(sighting) => {
-                home.roster.apply(sighting).into_iter().for_each(|alert| home.desk.take(alert, news));
+                home.roster.apply(sighting).into_iter().for_each(|alert| home.miss(alert, news));
             }
             Event::ReplayEnded(replay) => {
                 detection.end_replay(&replay);
                 home.end_replay(&replay, news);
             }
-            Event::Regridded(number) => home.shelf.adopt(number),
+            Event::Regridded(number) => {
+                home.shelf.adopt(number);
+                home.tend(Watch::reconsider, news);
+            }
+            Event::TalliesStarted => _ = detection.tallies.get_or_insert_default(),
+            Event::Watched { time, patience } => {
+                home.tend(|watch, grids| watch.pass(grids, time, patience), news)
+            }
             Event::Gathered(_) => {}
         }
         None
     }
 
     fn obey(&mut self, order: Order, news: &mut News) -> Option<Word> {
-        let State { detection, home: Home { desk, roster, .. } } = self;
+        let State { detection, home } = self;
+        let desk = &mut home.desk;
         match order {
             Order::Acknowledge(id, acknowledgement) => desk.acknowledge(id, acknowledgement, news),
             Order::Silence(silence) => desk.begin_silence(silence, news),
@@ -46,7 +55,7 @@ impl State {
                 return Some(detection.retire(&agent, |name| *name == *meter));
             }
             Order::RetireAgent { agent, now } => {
-                roster.retire(&agent, now).into_iter().for_each(|alert| desk.take(alert, news));
+                home.roster.retire(&agent, now).into_iter().for_each(|alert| home.miss(alert, news));
                 return Some(detection.retire(&agent, |_| true));
             }
         }

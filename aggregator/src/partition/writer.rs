@@ -108,6 +108,8 @@ impl Writer {
         commands.extend(lapsed.cloned().map(Command::EndReplay));
         commands.extend(self.lookout.look(&home.roster, now).into_iter().map(Command::Sight));
         commands.extend(home.shelf.overdue().map(Command::Grid));
+        let (time, patience) = (self.setup.liveness.tick().0, self.setup.liveness.outage_after.0);
+        commands.extend(home.watch.is_waiting().then_some(Command::Watch { time, patience }));
         commands.extend(home.assembly.is_waiting().then(|| Command::Wait(self.setup.liveness.tick().0)));
         if commands.is_empty() {
             self.store

@@ -2,6 +2,10 @@
 
 #![allow(clippy::unwrap_used, reason = "in a test, an `unwrap` is an assertion")]
 
+mod cases;
+mod feeders;
 mod model;
+mod rates;
+mod rig;
 mod traces;
 mod versions;

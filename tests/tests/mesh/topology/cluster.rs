@@ -1,8 +1,10 @@
 //! Grids on several nodes.
 
 use wattmesh_tests::chronicle::Chronicle;
+use wattmesh_tests::street::Street;
 use wattmesh_tests::{Api, Cluster, Kafka, Mesh};
 
+use super::alerts::{PATIENT, QUICK, Story, on_one_node};
 use super::{add_version, assert_reads_like, bulky};
 
 #[test]
@@ -31,4 +33,22 @@ fn any_node_takes_versions_and_they_outlast_home() {
             home = cluster.home();
         }
     }
+}
+
+#[test]
+fn a_cut_and_a_bypass_are_named_and_switching_is_not_on_one_node_and_in_a_cluster() {
+    let Some(street) = Street::load() else { return };
+    let mut cluster = Cluster::split(Mesh::init(), Kafka::mock(), 2, 3);
+    cluster.configure_nodes(PATIENT);
+    cluster.start(&[0, 1]);
+    let mut story = Story::tell(&street, &mut cluster.mesh);
+    story.record_switching(&cluster.mesh);
+    // Home goes on from a checkpoint, and the other node's partitions from Kafka's records.
+    let home = cluster.home();
+    cluster.nodes[1 - home].kill();
+    cluster.nodes[home].stop();
+    cluster.configure_nodes(QUICK);
+    cluster.nodes[1 - home].start();
+    cluster.settle(&[1 - home]);
+    assert_eq!(story.check(&cluster.mesh), on_one_node(&street));
 }

@@ -1,5 +1,6 @@
 //! Grids: what is stored of them, and the alerts that rest on them.
 
+mod alerts;
 #[cfg(feature = "kafka")]
 mod cluster;
 mod commands;
