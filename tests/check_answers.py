@@ -17,7 +17,7 @@ Json = dict[str, Any]
 
 
 def misfits(description: Json, schema: Json, value: object) -> Iterator[str]:
-    whole = {"components": description["components"], **schema}
+    whole = {"components": description["components"], "allOf": [schema]}
     validator = Draft202012Validator(whole, format_checker=Draft202012Validator.FORMAT_CHECKER)
     return (f"{error.json_path}: {error.message}" for error in validator.iter_errors(value))
 

@@ -143,7 +143,7 @@ impl Sheet {
         let Operation { method, path, summary, access, limit } = operation;
         self.path = path;
         describe(self);
-        for &media in *media {
+        for media in media.iter().filter_map(|media| media.split(';').next()) {
             let schema = streamed.filter(|_| media.contains("json")).map(|schema| schema(&mut self.answers));
             // OpenAPI 3.1 has no word for a sequence. 3.2 calls it `itemSchema`.
             let key = if media.ends_with("jsonl") { "x-itemSchema" } else { "schema" };

@@ -89,7 +89,7 @@ async fn converse(
         router.call(request.map(impatient))
     });
     let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(HEAD_WITHIN).max_buf_size(MAX_HEAD);
+    http.timer(TokioTimer::new()).header_read_timeout(HEAD_WITHIN).max_header_size(MAX_HEAD);
     http.serve_connection(TokioIo::new(socket), service).await.map_err(io::Error::other)
 }
 

@@ -35,6 +35,7 @@ macro_rules! query {
         #[serde(deny_unknown_fields)]
         pub struct $name {
             /// `default` unless it is given.
+            #[schemars(regex(pattern = "^[A-Za-z0-9._-]{1,64}$"))]
             pub grid: Option<String>,
             $($fields)*
         }

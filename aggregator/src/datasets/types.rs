@@ -40,6 +40,7 @@ pub struct Dataset {
 #[derive(Deserialize, JsonSchema)]
 pub struct NewDataset {
     /// The file's. Any other parameter is a hint.
+    #[schemars(length(min = 1, max = 200))]
     pub name: String,
     #[serde(flatten)]
     pub hints: HintTexts,
@@ -59,7 +60,9 @@ pub struct About {
 #[serde(deny_unknown_fields)]
 pub struct NewReplay {
     pub name: Option<String>,
+    #[schemars(range(min = 0.001))]
     pub speed: Option<f64>,
+    #[schemars(range(min = 0.001))]
     pub rate: Option<f64>,
     pub densify: Option<NonZeroU16>,
     #[serde(default)]

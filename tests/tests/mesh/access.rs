@@ -172,6 +172,7 @@ fn idle_and_slow_clients_crowd_nobody_out() {
     let login = "POST /api/v1/session HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\nContent-Length: 99\r\n\r\n{";
     let crowd: Vec<_> = ["", "GET / HT", login].into_iter().cycle().take(300).map(connect).collect();
     assert_eq!(mesh.status()["readings"], 0);
+    assert_eq!(api.with("padding", &"x".repeat(66_000)).call("GET /login").status, 431);
     assert!(mesh.aggregator.dropped("connections", "crowded_out") > 0);
     assert_eq!((&crowd[0]).read(&mut [0]).unwrap(), 0);
     known.write_all(request.as_bytes()).unwrap();

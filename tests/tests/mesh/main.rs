@@ -10,6 +10,7 @@ mod console;
 mod crashes;
 mod damage;
 mod datasets;
+mod description;
 mod detection;
 mod devices;
 mod exports;
