@@ -36,11 +36,14 @@ pub struct Level {
 }
 
 impl Load {
+    #[inline]
     fn add(&mut self, new: Slot) {
         if new.covered == 0 {
             return;
         }
-        self.0.resize(SLOTS as usize, Slot { number: i64::MIN, ..Slot::default() });
+        if self.0.is_empty() {
+            self.0 = vec![Slot { number: i64::MIN, ..Slot::default() }; SLOTS as usize];
+        }
         let slot = &mut self.0[new.number.rem_euclid(SLOTS) as usize];
         if slot.number < new.number {
             *slot = new;
@@ -79,15 +82,25 @@ struct Pen<'a> {
 
 impl Pen<'_> {
     #[inline]
+    fn end(&self) -> Millis {
+        (self.slot.number + 1) * SLOT
+    }
+
+    #[inline]
+    fn extend(&mut self, energy: f64, length: Millis) {
+        self.slot.energy += energy;
+        self.slot.covered += length;
+    }
+
+    #[inline]
     fn hold(&mut self, mut from: Millis, to: Millis, kilowatts: f64) {
         while from < to {
-            if !(self.slot.number * SLOT..(self.slot.number + 1) * SLOT).contains(&from) {
+            if !(self.end() - SLOT..self.end()).contains(&from) {
                 let next = Slot { number: from.div_euclid(SLOT), ..Slot::default() };
                 self.load.add(std::mem::replace(&mut self.slot, next));
             }
-            let length = to.min((self.slot.number + 1) * SLOT) - from;
-            self.slot.energy += kilowatts * length as f64;
-            self.slot.covered += length;
+            let length = to.min(self.end()) - from;
+            self.extend(kilowatts * length as f64, length);
             from += length;
         }
     }
@@ -176,16 +189,26 @@ impl Draw {
             }
         } else {
             let on_change = series.reports_on_change();
+            // Most readings keep to their step and stay in their slot, and those need only be summed.
+            let (mut steady_from, mut steady_until, mut sum) = (reached, Millis::MIN, 0.0);
             for (time, value, _) in readings {
                 let since = time - reached;
-                if since > 0 {
-                    if since <= longest_hold(gap, on_change) && !held.is_nan() {
+                if since == gap && time <= steady_until {
+                    sum += held;
+                } else if since > 0 {
+                    pen.extend(std::mem::take(&mut sum) * gap as f64, reached - steady_from);
+                    let is_held = since <= longest_hold(gap, on_change) && !held.is_nan();
+                    if is_held {
                         pen.hold(reached, time, held);
                     }
-                    (reached, gap) = (time, if held.is_nan() { 0 } else { since });
-                    held = value * factor;
+                    gap = if held.is_nan() { 0 } else { since };
+                    (steady_from, steady_until) = (time, if is_held { pen.end() } else { Millis::MIN });
+                } else {
+                    continue;
                 }
+                (reached, held) = (time, value * factor);
             }
+            pen.extend(sum * gap as f64, reached - steady_from);
         }
         pen.load.add(pen.slot);
         (self.reached, self.held, self.gap) = (reached, held, gap);
