@@ -10,6 +10,7 @@ mod draft;
 mod geojson;
 mod model;
 mod network;
+pub mod picture;
 mod sketch;
 mod timeline;
 mod trace;

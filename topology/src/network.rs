@@ -238,6 +238,15 @@ impl<'a> Moment<'a> {
         self.network.slots[vertex.0 as usize].edges.iter().copied().filter(ends_here)
     }
 
+    pub(crate) fn ends(self, edge: Node) -> [Node; 2] {
+        self.shape(edge).ends
+    }
+
+    /// Whether or not they conduct.
+    pub(crate) fn sources(self) -> impl Iterator<Item = Node> {
+        self.network.sources.iter().copied().filter(move |&node| self.kind(node) == Some(Kind::Source))
+    }
+
     pub fn meters(self, vertex: Node) -> impl Iterator<Item = &'a Arc<str>> {
         let tenants = self.network.tenants.get(&vertex).into_iter().flatten();
         tenants.filter(move |meter| self.network.meters[*meter].at(self.time) == Some(vertex))

@@ -13,6 +13,7 @@ use wattmesh_analytics::{Plan, Weather};
 
 use self::census::Census;
 use self::contacts::Contacts;
+use crate::grids::shelf::SharedAtlas;
 use crate::home::silence::Silence;
 use crate::partition::store::Store;
 
@@ -37,8 +38,9 @@ impl<T> Clone for Posted<T> {
 
 #[derive(Clone)]
 pub struct Board {
-    /// Part of the partition's state.
+    /// These two are part of the partition's state.
     pub census: Posted<Census>,
+    pub atlas: SharedAtlas,
     pub contacts: Posted<Contacts>,
     pub notices: Posted<Notices>,
 }
@@ -55,7 +57,8 @@ pub struct Notices {
 impl Board {
     pub fn of(store: &Store) -> Board {
         let (contacts, notices) = Default::default();
-        Board { census: store.state.detection.census.clone(), contacts, notices }
+        let (census, atlas) = (store.state.detection.census.clone(), store.state.home.shelf.atlas.clone());
+        Board { census, atlas, contacts, notices }
     }
 
     /// Call it at each tick, and after each order.

@@ -10,6 +10,7 @@ use super::tenure::Tell;
 use crate::api::access::sessions::LogOut;
 use crate::api::access::tokens::{Grant, ReadBook, Revoke};
 use crate::api::{AlertsFilter, NewSilence, Retirement};
+use crate::grids::drawing::DrawGrid;
 use crate::grids::{Consult, StartTallies};
 use crate::history::calls::{ReadHistory, ShowSeam, Trim};
 use crate::hub::calls::{Brief, Introduce, Prepare, ReadItems, ReadPages, Settle, ShowPlans};
@@ -42,6 +43,7 @@ pub async fn answer(hub: &Arc<Hub>, partition: Arc<Partition>, name: &str, reque
             Consult, StartTallies,
             views::Glance, views::ShowLoad, views::ListMeters, views::FindMeter, views::ListAgents,
             views::ListSilences, views::ShowJudge, views::FindAlert, views::ShowFiring, AlertSearch,
+            DrawGrid,
             Deliver, Tell, HearGateways, Settle, Prepare, Describe, Introduce, Acknowledge, Silences, NewSilence,
             EndSilence, Retirement, EndReplay, ChangePlan, Brief, ShowPlans, ReadItems, ReadPages, AskSite, ShowSamples,
             ShowNeeds, ShowSeam, ReadHistory, Trim;

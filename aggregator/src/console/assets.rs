@@ -22,6 +22,8 @@ const FILES: &[(&str, &str)] = files![
     "alerts.css",
     "graph.css",
     "graph.js",
+    "grid.css",
+    "grid.js",
     "login.css",
     "login.js",
     "datasets.css",

@@ -11,6 +11,7 @@ const SECTIONS: &[(&str, &str)] = &[
     ("Overview", "/"),
     ("Alerts", "/alerts"),
     ("Meters", "/meters"),
+    ("Grid", "/grid"),
     ("Mesh", "/mesh"),
     ("Plans", "/plans"),
     ("Datasets", "/datasets"),

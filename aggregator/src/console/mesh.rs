@@ -166,7 +166,7 @@ fn nodes(hub: &Hub, survey: &Survey) -> Markup {
                     @for (name, shares) in &nodes {
                         @let own = shares.first().map(|(_, share)| share);
                         tr {
-                            td.name { (name) @if **name == hub.name && nodes.len() > 1 { " " small { "this one" } } }
+                            td.name { (name) @if **name == hub.name && nodes.len() > 1 { div { small { "this one" } } } }
                             td { span.badge.good { "online" } }
                             td data-label="Partitions" {
                                 @if hub.layout.is_single() { "all" } @else if shares.is_empty() { "none" } @else {

@@ -8,6 +8,7 @@ mod assets;
 mod datasets;
 mod frame;
 mod graph;
+mod grid;
 mod login;
 mod mesh;
 mod meters;
@@ -30,6 +31,7 @@ use crate::hub::Hub;
 pub fn pages() -> Router<Arc<Hub>> {
     Router::new()
         .route("/", get(overview::page))
+        .route("/grid", get(grid::page))
         .route("/mesh", get(mesh::page))
         .merge(alerts::routes())
         .merge(meters::routes())

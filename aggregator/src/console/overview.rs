@@ -23,7 +23,7 @@ use crate::hub::views::{ShowLoad, sum_loads};
 use crate::layout::HOME;
 use crate::partition::alert_index::{AlertPage, AlertSearch, Stage};
 
-const ROWS: usize = 6;
+const ROWS: usize = 5;
 
 /// The warnings and worse that nobody has dealt with.
 struct Attention {
@@ -68,8 +68,8 @@ pub async fn page(State(hub): Shared, visit: Visit, Query(window): Query<Window>
             @if is_new && attention.as_ref().is_ok_and(|attention| attention.all == 0) {
                 section.card { (no_readings()) }
             } @else {
-                (load(&visit, &window, &levels)?)
                 (needs_attention(&visit, &attention))
+                (load(&visit, &window, &levels)?)
             }
         }
         (silences::dialog(&visit, kinds))
@@ -160,7 +160,7 @@ fn load(visit: &Visit, window: &Window, levels: &[Level]) -> Result<Markup, Fail
     Ok(html! {
         section #load .card {
             div.heading {
-                div { h2 { "Fleet load" } p { "The sum of the live meters, in 5-minute means." } }
+                div { h2 { "Fleet load" } p { "In 5-minute means. The latest is the sum of " (number(last.series.round() as u64)) " series." } }
                 (visit.spans(&[("6 hours", &[("last", "6h")]), ("2 days", &[]), ("Week", &[("last", "7d")])]))
             }
             (graph(Chart { plot: &plot, marks: &[], unit, zone: &visit.zone, label: "Fleet load" }))

@@ -9,7 +9,7 @@ use jiff::tz::TimeZone;
 use maud::{Markup, html};
 use wattmesh_analytics::wording::length;
 use wattmesh_node::clock;
-use wattmesh_protocol::{Millis, SECOND, timestamp};
+use wattmesh_protocol::{DAY, Millis, SECOND, timestamp};
 
 use super::parts::link;
 use crate::api::Caller;
@@ -17,6 +17,8 @@ use crate::api::access::browser::cookies;
 
 /// The page's script sets it.
 const ZONE_COOKIE: &str = "wattmesh_zone";
+
+const YEAR: Millis = 365 * DAY;
 
 #[derive(Clone)]
 pub struct Visit {
@@ -96,6 +98,8 @@ impl Visit {
     pub fn ago(&self, time: Millis) -> Markup {
         let text = match self.now - time {
             age if age.abs() < 5 * SECOND => "just now".into(),
+            age if age >= 2 * YEAR => format!("{} years ago", age / YEAR),
+            age if age >= YEAR / 4 => format!("{} months ago", 12 * age / YEAR),
             age @ 0.. => format!("{} ago", length(age)),
             age => format!("in {}", length(-age)),
         };

@@ -3,6 +3,7 @@
 //! The node that has home answers every call on a thread of its own, so the writer only ever takes in what is new.
 
 mod changes;
+pub mod drawing;
 mod index;
 mod questions;
 pub mod shelf;

@@ -2,7 +2,7 @@
 //!
 //! An alert's **place** is its start, id and name, as bytes that sort by the start.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -26,6 +26,7 @@ const COUNTS: &[u8] = b"n";
 /// One page looks at no more of a meter's alerts than this.
 const LOOKED_AT: usize = 5000;
 const FIRING_LOOKED_AT: usize = 100;
+const RESOLVED_LOOKED_AT: usize = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Stage {
@@ -186,6 +187,24 @@ impl AlertIndex {
     pub fn firing(&self, meter: &str) -> Result<Vec<Severity>> {
         let firing = self.under(key(FIRING, &[meter.as_bytes(), &[0]]), None).take(FIRING_LOOKED_AT);
         firing.map(|entry| Ok(entry?.1.severity)).collect()
+    }
+
+    /// Those of some meters that fired at a time. Of those that have resolved it looks at the latest few.
+    pub fn firing_at<'a>(
+        &self,
+        meters: impl Iterator<Item = &'a Arc<str>>,
+        time: Millis,
+    ) -> Result<Vec<Alert>> {
+        let mut places = BTreeSet::new();
+        for meter in meters {
+            let under = |tag| self.under(key(tag, &[meter.as_bytes(), &[0]]), Some((time + 1, AlertId(0))));
+            for entry in under(BY_METER).take(RESOLVED_LOOKED_AT).chain(under(FIRING).take(FIRING_LOOKED_AT))
+            {
+                places.insert(entry?.0);
+            }
+        }
+        let alerts = places.iter().filter_map(|place| self.at(place).transpose());
+        alerts.filter(|alert| !matches!(alert, Ok(Alert { end: Some(end), .. }) if *end <= time)).collect()
     }
 
     pub fn search(&self, search: &AlertSearch) -> Result<AlertPage> {

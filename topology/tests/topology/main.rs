@@ -5,6 +5,7 @@
 mod cases;
 mod feeders;
 mod model;
+mod pictures;
 mod rates;
 mod rig;
 mod traces;

@@ -23,7 +23,7 @@ use crate::api::{Failure, Shared};
 use crate::hub::Hub;
 use crate::hub::views::ListSilences;
 use crate::layout::HOME;
-use crate::partition::alert_index::{AlertSearch, Class, Stage};
+use crate::partition::alert_index::{AlertSearch, Stage};
 
 const ROWS: usize = 50;
 pub const FIRING: &[Stage] = &[Stage::Open, Stage::Acknowledged, Stage::Silenced];
@@ -144,7 +144,7 @@ pub fn rows(visit: &Visit, alerts: &[Alert]) -> Markup {
                     span.badge.(alert.severity.name()) { (alert.severity.name()) }
                     div {
                         a href=(address(alert)) { (alert.message) }
-                        small { (kind_name(alert.kind)) " · " (visit.time(alert.start)) " · " (standing(visit, alert)) }
+                        small { (kind_name(alert.kind)) " · " (standing(visit, alert)) }
                     }
                     div.row { (actions(visit, alert, true)) }
                 }
@@ -156,8 +156,8 @@ pub fn rows(visit: &Visit, alerts: &[Alert]) -> Markup {
 fn standing(visit: &Visit, alert: &Alert) -> Markup {
     html! {
         @match alert.end {
-            Some(end) => { "resolved after " (length(end - alert.start)) }
-            None => { "firing, began " (visit.ago(alert.start)) }
+            Some(end) => { (visit.time(alert.start)) " · resolved after " (length(end - alert.start)) }
+            None => { "began " (visit.ago(alert.start)) }
         }
         @if let Some(known) = &alert.acknowledged { " · acknowledged by " (known.by) }
         @if alert.is_silenced { " · silenced" }
@@ -165,8 +165,7 @@ fn standing(visit: &Visit, alert: &Alert) -> Markup {
 }
 
 fn actions(visit: &Visit, alert: &Alert, is_small: bool) -> Markup {
-    let is_open =
-        matches!(Class::of(alert).stage, Stage::Open | Stage::Silenced) && alert.acknowledged.is_none();
+    let is_open = alert.is_firing() && alert.acknowledged.is_none();
     html! {
         @if visit.is_admin && is_open {
             button.acknowledge.small[is_small].primary[!is_small] data-done="Acknowledged." data-body="{}"

@@ -16,6 +16,7 @@ use crate::api::fleet::ChannelStatus;
 use crate::api::{Failure, Shared};
 use crate::console::frame::Page;
 use crate::console::graph::Window;
+use crate::console::grid;
 use crate::console::meters::one::Scene;
 use crate::console::meters::{self, study};
 use crate::console::parts::counted;
@@ -108,6 +109,9 @@ fn facts(visit: &Visit, alert: &Alert) -> Markup {
             }
             @if let Some(known) = &alert.acknowledged {
                 (fact("Acknowledged", html! { "by " (known.by) ", " (visit.ago(known.at)) }))
+            }
+            @if matches!(alert.kind, AlertKind::Outage | AlertKind::Imbalance) {
+                (fact("Where", html! { a href=(grid::address(alert)) { "On the grid" } }))
             }
             @if is_of_mesh { (fact("See also", html! { a href="/mesh?troubled=true" { "The mesh" } })) }
         }

@@ -56,6 +56,7 @@ export async function refresh(force = true) {
     const next = fresh.getElementById(part.id);
     if (next && !next.isEqualNode(part) && (force || !isInUse(part))) swap(part, next);
   }
+  document.dispatchEvent(new Event("refreshed"));
 }
 
 function isInUse(part) {

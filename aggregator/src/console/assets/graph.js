@@ -9,7 +9,7 @@ const readout = element("div", { id: "readout", hidden: true });
 document.body.append(brush, readout);
 
 const dates = new Intl.DateTimeFormat("en-GB", { dateStyle: "medium", timeStyle: "medium" });
-const number = (value) => value?.toLocaleString("en-GB", { maximumSignificantDigits: 5 });
+const number = (value) => value?.toLocaleString("en-GB", Math.abs(value) < 10 ? { maximumSignificantDigits: 3 } : { maximumFractionDigits: 2 });
 let drag = null;
 
 function graphAt(event) {

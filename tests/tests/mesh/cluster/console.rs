@@ -1,12 +1,12 @@
 //! Any node draws any page, and says so when it cannot.
 
-use wattmesh_tests::{Api, Cluster, Kafka, Mesh, Signal, until};
+use wattmesh_tests::{Api, Browser, Cluster, Kafka, Mesh, Signal, until};
 
 use crate::console::fleet::assert_lists;
 
 #[test]
 fn pages_join_all_partitions_and_say_when_one_is_away() {
-    let Some(kafka) = Kafka::tansu() else { return };
+    let Some((kafka, browser)) = Kafka::tansu().zip(Browser::start()) else { return };
     let mut cluster = Cluster::split(Mesh::init(), kafka, 2, 3);
     let mut meters = cluster.mesh.meters(20);
     meters.write_spikes(1);
@@ -17,8 +17,11 @@ fn pages_join_all_partitions_and_say_when_one_is_away() {
     assert_lists(&api, &meters, 20);
     let alert = format!("GET /alerts/{}", cluster.mesh.alerts("spike", &[])[0]["id"].as_str().unwrap());
     assert!(api.call(&alert).text.contains("class=\"graph\""));
-    let mesh = api.call("GET /mesh").text;
-    assert!(mesh.contains("2 nodes") && mesh.contains("QUIC to node-"), "{mesh}");
+    assert!(api.call("GET /grid").text.contains("No grid yet"));
+    browser.log_in(&format!("http://{}", api.address), &cluster.nodes[home].token());
+    browser.go("/mesh");
+    browser.wait_for_text("#nodes", "QUIC to node-");
+    browser.review("mesh-cluster");
 
     cluster.signal(home, Signal::KILL);
     let overview = api.call("GET /");
@@ -26,6 +29,10 @@ fn pages_join_all_partitions_and_say_when_one_is_away() {
         overview.status == 200 && overview.text.contains("2 of 4 partitions are unavailable"),
         "{overview:?}"
     );
+    for (name, path) in [("unavailable", "/alerts"), ("mesh-unavailable", "/mesh")] {
+        browser.go(path);
+        browser.review(name);
+    }
     until("the alert's page to be back", || {
         let page = api.call(&alert);
         assert!(page.status == 200 || (page.status == 503 && page.text.contains("tries again")), "{page:?}");
