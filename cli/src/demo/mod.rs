@@ -1,6 +1,7 @@
 //! `wattmesh demo`: the real three tiers and a broker, in one process and a temporary folder.
 
 mod broker;
+mod feeder;
 mod simulation;
 
 use std::fs;
@@ -9,23 +10,28 @@ use std::net::{Ipv4Addr, TcpListener, UdpSocket};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use serde::de::IgnoredAny;
 use tokio::signal::unix::{SignalKind, signal};
 use toml_edit::{DocumentMut, value};
 use wattmesh_agent::Agent;
 use wattmesh_aggregator::Aggregator;
+use wattmesh_aggregator::api::read_token;
 use wattmesh_gateway::Gateway;
 use wattmesh_node::config;
 use wattmesh_node::daemon::Daemon;
-use wattmesh_protocol::Catalog;
+use wattmesh_protocol::{Catalog, Millis, timestamp};
 
 use self::broker::Subscription;
 use self::simulation::Simulation;
+use crate::client::Client;
 use crate::hints::HintFlags;
 use crate::input;
+use crate::settings::Settings;
 use crate::setup::Init;
 
 /// Which of the ten ports the broker takes.
 const BROKER: u16 = 9;
+const WEATHER: &str = "weather.csv";
 
 #[derive(clap::Args)]
 pub struct Demo {
@@ -50,7 +56,7 @@ impl Demo {
         let mut simulation = None;
         if follow.is_empty() {
             follow.push(dir.join("simulated.csv"));
-            simulation = Some(Simulation::start(&follow[0])?);
+            simulation = Some(Simulation::start(&follow[0], &dir.join(WEATHER))?);
             println!(
                 "The meters are simulated, and so are their faults. To use your own: wattmesh demo FILE..."
             );
@@ -73,13 +79,33 @@ impl Demo {
         let alerts = Subscription::start(port + BROKER).await?;
         let mqtt = format!("mqtt://127.0.0.1:{}", port + BROKER).parse().ok();
         Init { dir: dir.into(), port, mqtt, follow, state: None, hints }.write()?;
-        shorten_batches(&dir.join("agent.toml"))?;
+        // Simulated hours pass in seconds, and the aggregator can judge only what a batch has brought.
+        set(&dir.join("agent.toml"), ["batch", "interval"], "250ms")?;
+        if simulation.is_some() {
+            for (key, text) in [
+                (["liveness", "outage_after"], "1s"),
+                (["weather", "path"], WEATHER),
+                (["weather", "unit"], "C"),
+            ] {
+                set(&dir.join("aggregator.toml"), key, text)?;
+            }
+        }
         let aggregator = Aggregator::start(config::load(&dir.join("aggregator.toml"))?).await?;
+        let settings = Settings::load(&dir.join("cli.toml"))?;
+        if let Some(Simulation { began, .. }) = simulation {
+            let client = Client::new(&settings)?;
+            tokio::task::spawn_blocking(move || store_feeder(&client, began)).await??;
+        }
         let gateway = Gateway::start(config::load(&dir.join("gateway.toml"))?).await?;
         let agent = Agent::start(config::load(&dir.join("agent.toml"))?).await?;
+        println!("An agent, a gateway, an aggregator and an MQTT broker are running; Ctrl-C stops them.");
+        // A browser sends what follows the `#` to no server, and the token ends with the demo.
         println!(
-            "An agent, a gateway, an aggregator and an MQTT broker are running; Ctrl-C stops them. Also try:\n"
+            "Open the console:\n\n  {}/login#token={}\n",
+            settings.api,
+            read_token(&settings.token_file)?
         );
+        println!("Also try:\n");
         println!("  mosquitto_sub -h 127.0.0.1 -p {} -t 'wattmesh/#' -v", port + BROKER);
         println!("  wattmesh --config {}/cli.toml status\n", dir.display());
 
@@ -97,11 +123,19 @@ impl Demo {
     }
 }
 
-/// Simulated hours pass in seconds, and the aggregator can judge only what a batch has brought.
-fn shorten_batches(agent_settings: &Path) -> Result<()> {
-    let mut settings: DocumentMut = fs::read_to_string(agent_settings)?.parse()?;
-    settings["batch"]["interval"] = value("250ms");
-    Ok(fs::write(agent_settings, settings.to_string())?)
+fn set(file: &Path, [table, key]: [&str; 2], text: &str) -> Result<()> {
+    let mut settings: DocumentMut = fs::read_to_string(file)?.parse()?;
+    settings[table][key] = value(text);
+    Ok(fs::write(file, settings.to_string())?)
+}
+
+fn store_feeder(client: &Client, now: Millis) -> Result<()> {
+    let call = |what: &str, time| format!("topology/{what}?at={}", timestamp(time));
+    client.post::<IgnoredAny>(&call("imports", now - simulation::HISTORY), &feeder::snapshot())?;
+    for (time, edit) in feeder::switching(now) {
+        client.post::<IgnoredAny>(&call("edits", time), &edit)?;
+    }
+    Ok(())
 }
 
 /// One line for each revision, as the broker hears of it.

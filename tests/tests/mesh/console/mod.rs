@@ -2,6 +2,7 @@
 
 mod alerts;
 pub mod fleet;
+mod grid;
 
 use std::fs;
 
