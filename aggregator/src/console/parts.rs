@@ -1,7 +1,6 @@
 //! Pieces that several pages are made of.
 
 use maud::{Markup, Render, html};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
 
 /// A page's title, a line under it, and what stands to its right.
@@ -26,13 +25,6 @@ pub fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", number(count), if count == 1 { "" } else { "s" })
 }
 
-#[allow(dead_code)]
-/// A name as one segment of a path.
-pub fn segment(name: &str) -> String {
-    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
-    utf8_percent_encode(name, RESERVED).to_string()
-}
-
 /// A path with a query, which is a struct or a list of pairs.
 pub fn link(path: &str, query: impl Serialize) -> String {
     let query = serde_urlencoded::to_string(query).unwrap_or_default();
@@ -50,7 +42,6 @@ mod tests {
 
     #[test]
     fn a_name_stays_one_part_of_an_address() {
-        assert_eq!(segment("a/b c?#"), "a%2Fb%20c%3F%23");
         assert_eq!(link("/meters", [("name", "a&b=c")]), "/meters?name=a%26b%3Dc");
     }
 }
