@@ -94,7 +94,10 @@ impl Doubt {
         if self.lines > 1 && with_cells(line, *separator, goes_on) || self.lines > MAX_LINES_ABOVE {
             return Some(false);
         }
-        self.is_under_header = with_any_separator(line, |cells| is_wordy(cells) || names_a_time(cells))
+        // Cut at a decimal comma, a row would look like two names.
+        let is_dated = with_cells(line, *separator, |cells| cells.iter().any(time::is_time));
+        self.is_under_header = !is_dated
+            && with_any_separator(line, |cells| is_wordy(cells) || names_a_time(cells))
             || self.is_under_header && is_blank(line);
         None
     }

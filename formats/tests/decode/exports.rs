@@ -320,3 +320,16 @@ fn a_gzip_bomb_is_one_long_line_and_damaged_gzip_says_so() {
     assert_eq!(file.bad_lines, [format!("line 3: the line is longer than {MAX_LINE} bytes")]);
     assert!(open(&bomb[..99], "").err().unwrap().to_string().contains("cut short"));
 }
+
+#[test]
+fn rows_with_two_dates_and_a_decimal_comma_are_no_titles() {
+    let row =
+        |minute| format!("13-10-2021;07:{minute}:00;13-10-2021;07:59:00;Digitale Meter;0,{minute};kWh\n");
+    let file = format!(
+        "Van datum;Van tijdstip;Tot datum;Tot tijdstip;Metertype;Volume;Eenheid\n{}",
+        [15, 30, 45].map(row).concat()
+    );
+    let read = clean(&file, "timezone = 'UTC'");
+    assert_eq!(read.rows.values, [0.15, 0.3, 0.45]);
+    assert_eq!(read.rows, clean(&file.replace(',', "."), "timezone = 'UTC'").rows);
+}
