@@ -1,6 +1,7 @@
 //! One partition: a log of commands, the store that follows from it, and the index and the history of that.
 
 pub mod alert_index;
+mod checkpoints;
 pub mod command;
 pub mod control;
 mod damage;

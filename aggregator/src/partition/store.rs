@@ -1,7 +1,7 @@
 //! A partition's files, kept in step with its state.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -9,13 +9,14 @@ use log::warn;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use wattmesh_monitor::{Change, Monitor};
-use wattmesh_node::disk::{Cursor, Log, Reader, snapshot};
+use wattmesh_node::disk::{Cursor, Log, Reader};
 use wattmesh_node::metrics::Counter;
 use wattmesh_node::outbox::Outbox;
 use wattmesh_protocol::delivery::{Admission, Parcel, Receipt, Verdict};
 use wattmesh_protocol::{Batch, Columns, Millis, Scope, Series};
 
 use super::Setup;
+use super::checkpoints::Checkpoints;
 use super::control::{Control, Decision, Order};
 use super::damage::{Damage, Stretches};
 use super::journal::Journal;
@@ -30,8 +31,6 @@ use crate::home::desk::News;
 use crate::layout::{HOME, Layout};
 use crate::plans;
 
-const CHECKPOINT_VERSION: u8 = 1;
-
 /// [`Command::apply`](super::command::Command::apply) changes it. Nobody hears of that before an
 /// [`announce`](Self::announce), which must wait until the commands are durable.
 pub struct Store {
@@ -40,11 +39,7 @@ pub struct Store {
     log: Log,
     journal: Journal,
     outbox: Option<Outbox>,
-    checkpoint_file: PathBuf,
-    /// The log's end at the last checkpoint, and the offset at which the next is due.
-    checkpointed: Cursor,
-    checkpoint_due: u64,
-    segment_bytes: u64,
+    checkpoints: Checkpoints,
     /// Where it has trimmed the log, if it has since it was opened.
     pub trimmed: Cursor,
     pub state: State,
@@ -118,10 +113,9 @@ impl Store {
         outbox: Option<Outbox>,
         Setup { layout, history, metrics, .. }: &Setup,
     ) -> Result<Store> {
-        let (layout, segment_bytes, checkpoint_file) =
-            (*layout, history.segment_bytes(), folder.join("checkpoint"));
-        let (Ends { readings: applied, alerts }, state, damage, next_part, unheard): Checkpoint =
-            snapshot::load(&checkpoint_file, CHECKPOINT_VERSION)?.unwrap_or_default();
+        let (layout, segment_bytes) = (*layout, history.segment_bytes());
+        let (checkpoints, checkpoint) = Checkpoints::load::<Checkpoint>(folder, segment_bytes)?;
+        let (Ends { readings: applied, alerts }, state, damage, next_part, unheard) = checkpoint;
         // In a cluster it was another copy that had the damage, or objects that may be back by now.
         let damage = if layout.is_single() { damage } else { Stretches::new() };
         let mut store = Store {
@@ -130,10 +124,7 @@ impl Store {
             log: Log::open(&folder.join("log"), LOG_VERSION, segment_bytes, applied)?,
             journal: Journal::open(&folder.join("alerts"), alerts)?,
             outbox,
-            checkpoint_file,
-            checkpointed: applied,
-            checkpoint_due: applied.offset + segment_bytes,
-            segment_bytes,
+            checkpoints,
             trimmed: Cursor::default(),
             state,
             names,
@@ -388,7 +379,7 @@ impl Store {
     }
 
     pub fn is_checkpoint_due(&self) -> bool {
-        self.log.end().offset >= self.checkpoint_due
+        self.checkpoints.is_due(self.log.end())
     }
 
     /// Call it only after an announcement. Returns its size.
@@ -397,12 +388,7 @@ impl Store {
         self.outbox.as_mut().map_or(Ok(()), Outbox::sync)?;
         let (damage, unheard) = (self.damage.stretches().clone(), self.unheard.borrow().clone());
         let ends = Ends { readings: self.log.end(), alerts: self.journal.log.end() };
-        let checkpoint = (ends, &self.state, damage, self.next_part, unheard);
-        let size = snapshot::save(&self.checkpoint_file, CHECKPOINT_VERSION, &checkpoint)?;
-        // A large state is saved less often, so that checkpoints never outweigh the log.
-        (self.checkpointed, self.checkpoint_due) =
-            (ends.readings, ends.readings.offset + self.segment_bytes.max(size));
-        Ok(size)
+        self.checkpoints.save(ends.readings, &(ends, &self.state, damage, self.next_part, unheard))
     }
 
     /// Has the logs go on in new files, so that those so far can be copied once and for all.
@@ -412,8 +398,10 @@ impl Store {
 
     /// Deletes the log before `release`, but for its last `keep` bytes and all that a start would replay.
     pub fn trim(&mut self, release: Cursor, keep: u64) -> Result<()> {
-        let offset =
-            release.offset.min(self.checkpointed.offset).min(self.log.end().offset.saturating_sub(keep));
+        let offset = release
+            .offset
+            .min(self.checkpoints.oldest().offset)
+            .min(self.log.end().offset.saturating_sub(keep));
         self.log.relist()?;
         self.log.trim(Cursor { offset, ..release })?;
         self.trimmed = self.log.start();

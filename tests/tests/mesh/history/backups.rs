@@ -5,7 +5,7 @@ use std::process::Command;
 
 use wattmesh_tests::{Signal, assert_same, succeeds, until};
 
-use super::{eager, is_trimmed, write_much};
+use super::{eager, is_trimmed, take_checkpoints, write_much};
 
 #[test]
 fn a_snapshot_of_a_running_node_restores_its_readings_alerts_and_silences() {
@@ -15,6 +15,7 @@ fn a_snapshot_of_a_running_node_restores_its_readings_alerts_and_silences() {
     mesh.start();
     write_much(&mesh, &mut meters);
     mesh.run(&["alerts", "silence", "--meter", "shed", "--for", "1h"]);
+    take_checkpoints(&mut mesh);
     until("the log to be trimmed", || is_trimmed(&mesh.aggregator.state("log")));
     meters.write(5);
     mesh.assert_stores(&meters.written);

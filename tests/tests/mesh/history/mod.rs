@@ -33,6 +33,14 @@ fn write_much(mesh: &Mesh, meters: &mut Meters) {
     }
 }
 
+/// So that neither of the two keeps any of the log.
+fn take_checkpoints(mesh: &mut Mesh) {
+    for _ in 0..2 {
+        mesh.aggregator.stop();
+        mesh.aggregator.start();
+    }
+}
+
 fn files_in(folder: &Path) -> Vec<PathBuf> {
     let entries = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
     let mut files: Vec<_> =

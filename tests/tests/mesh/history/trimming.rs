@@ -4,7 +4,7 @@ use std::fs;
 
 use wattmesh_tests::{assert_same, fails, until};
 
-use super::{bytes_in, eager, is_trimmed, until_compacted, write_much};
+use super::{bytes_in, eager, is_trimmed, take_checkpoints, until_compacted, write_much};
 use crate::feeds::{FROM_THE_BEGINNING, caught_up, create, file, output_readings};
 
 #[test]
@@ -17,9 +17,7 @@ fn a_stopped_plan_keeps_the_log_and_a_later_one_reads_the_history() {
     mesh.run(&["plan", "stop", "early"]);
     write_much(&mesh, &mut meters);
     until_compacted(&mesh, meters.written.len());
-    // Its checkpoint would otherwise keep some of the log too.
-    mesh.aggregator.stop();
-    mesh.aggregator.start();
+    take_checkpoints(&mut mesh);
     let kept = bytes_in(&log);
     assert!(kept > 5 * meters.written.len() as u64, "{kept}");
 
@@ -51,12 +49,30 @@ fn the_log_stays_while_the_history_is_away_and_a_start_without_it_is_refused() {
     assert!(!is_trimmed(&log) && !history.exists());
 
     fs::rename(&aside, &history).unwrap();
-    mesh.aggregator.stop();
-    mesh.aggregator.start();
+    take_checkpoints(&mut mesh);
     until("the log to be trimmed", || is_trimmed(&log));
     mesh.assert_stores(&meters.written);
 
     mesh.aggregator.stop();
     fs::rename(&history, &aside).unwrap();
     assert!(fails(&mut mesh.aggregator.command()).contains("history is missing, and the log no longer has"));
+}
+
+#[test]
+fn a_damaged_checkpoint_costs_nothing_though_the_log_is_trimmed() {
+    let mut mesh = eager();
+    let mut meters = mesh.meters(4);
+    mesh.start();
+    mesh.run(&["alerts", "silence", "--meter", "shed", "--for", "1h"]);
+    write_much(&mesh, &mut meters);
+    take_checkpoints(&mut mesh);
+    write_much(&mesh, &mut meters);
+    until("the log to be trimmed", || is_trimmed(&mesh.aggregator.state("log")));
+    mesh.aggregator.stop();
+
+    fs::write(mesh.aggregator.state("checkpoint"), "rot").unwrap();
+    mesh.aggregator.start();
+    assert!(mesh.run(&["alerts", "silences"]).contains("shed"));
+    assert_eq!(mesh.status()["agents"]["agent"]["readings"], meters.written.len());
+    mesh.assert_stores(&meters.written);
 }

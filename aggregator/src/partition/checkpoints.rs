@@ -1,0 +1,53 @@
+//! A partition's checkpoint, and the one before it. The log is trimmed, so it alone could not replace a damaged one.
+
+use std::fs;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use wattmesh_node::disk::{Cursor, snapshot};
+
+const VERSION: u8 = 1;
+
+pub struct Checkpoints {
+    files: [PathBuf; 2],
+    /// The ends of the log that they are as of, the newer first.
+    places: [Cursor; 2],
+    /// How much log lies between two, at least, and the offset at which the next is due.
+    spacing: u64,
+    due: u64,
+}
+
+impl Checkpoints {
+    pub fn load<T: DeserializeOwned + Default>(folder: &Path, spacing: u64) -> Result<(Checkpoints, T)> {
+        let files = ["checkpoint", "checkpoint.old"].map(|name| folder.join(name));
+        let found = files.iter().find_map(|file| snapshot::load(file, VERSION).transpose());
+        let (places, content): ([Cursor; 2], T) = found.transpose()?.unwrap_or_default();
+        Ok((Checkpoints { files, places, spacing, due: places[0].offset + spacing }, content))
+    }
+
+    pub fn is_due(&self, end: Cursor) -> bool {
+        end.offset >= self.due
+    }
+
+    /// A start may have to replay the log from here.
+    pub fn oldest(&self) -> Cursor {
+        self.places[1]
+    }
+
+    /// Returns its size.
+    pub fn save(&mut self, end: Cursor, content: &impl Serialize) -> Result<u64> {
+        let [newer, older] = &self.files;
+        match fs::rename(newer, older) {
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            moved => moved.with_context(|| format!("cannot write {}", older.display()))?,
+        }
+        self.places = [end, self.places[0]];
+        let size = snapshot::save(newer, VERSION, &(self.places, content))?;
+        // A large state is saved less often, so that checkpoints never outweigh the log.
+        self.due = end.offset + self.spacing.max(size);
+        Ok(size)
+    }
+}
