@@ -161,7 +161,7 @@ impl Compactor {
         while go_on()
             && let Some(sheet) = merge.next_sheet()?
         {
-            writer.add(&sheet)?;
+            writer.add(sheet)?;
         }
         let origin = Origin { rounds: rounds.clone(), through: next.through };
         let (draft, Written { rows, times, footer, checksum }) = writer.close(Some(origin))?;

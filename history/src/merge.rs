@@ -2,8 +2,9 @@
 
 use anyhow::Result;
 use wattmesh_protocol::codec::MAX_READINGS;
-use wattmesh_protocol::{Flags, Millis, Run, Series};
+use wattmesh_protocol::{Flags, Millis, Run, RunMut, Series};
 
+use crate::Chunk;
 use crate::sheet::{Place, Sheet, Sheets, identity};
 
 pub struct Merge {
@@ -91,23 +92,37 @@ impl Merge {
 
     /// It fits in a block. After an error the merge is of no further use.
     pub fn next_sheet(&mut self) -> Result<Option<Sheet>> {
-        let mut out = Sheet::default();
+        let mut sheet = match &self.heads[..] {
+            [] => return Ok(None),
+            [only] if only.in_sheet == 0 && only.sheet.len() <= MAX_READINGS => {
+                let Head { age, later, sheet, .. } = self.heads.remove(0);
+                self.put_back(Head::first(age, later)?);
+                sheet
+            }
+            _ => self.interleave()?,
+        };
+        let Chunk { series, columns } = &mut sheet.chunk;
+        columns.for_each_run(|run| self.flag_repeats(&series[run.series.index()], run));
+        Ok(Some(sheet))
+    }
+
+    fn interleave(&mut self) -> Result<Sheet> {
+        let mut out = Sheet::with_room(self.heads.iter().map(|head| head.sheet.len()).sum());
         while out.len() < MAX_READINGS
             && let Some(head) = self.heads.pop()
         {
             let run = head.rest_of_run();
             let count = self.heads.last().map_or(run.times.len(), |next| head.count_before(next.key()));
-            let (start, count) = (out.len(), count.min(MAX_READINGS - out.len()));
+            let count = count.min(MAX_READINGS - out.len());
             let rounds = &head.sheet.rounds[head.in_sheet..][..count];
             out.push(head.series(), run.part(0..count), rounds.iter().copied());
-            self.flag_repeats(head.series(), &run.times[..count], &mut out.chunk.columns.flags[start..]);
             self.put_back(head.advance(count)?);
         }
-        Ok((out.len() > 0).then_some(out))
+        Ok(out)
     }
 
     /// An agent flags the repeats that it knows of, but one with a wiped card knows of none.
-    fn flag_repeats(&mut self, series: &Series, times: &[Millis], flags: &mut [Flags]) {
+    fn flag_repeats(&mut self, series: &Series, RunMut { times, flags, .. }: RunMut<'_>) {
         self.place.take_if(|place| identity(&place.series) != identity(series));
         let place =
             self.place.get_or_insert_with(|| Place { series: series.clone(), time: Millis::MIN, seen: 0 });

@@ -5,7 +5,8 @@ use std::ops::Range;
 use jiff::civil::date;
 use jiff::tz::Offset;
 use serde::{Deserialize, Serialize};
-use wattmesh_protocol::{Millis, Run, Series, timestamp};
+use wattmesh_protocol::codec::MAX_READINGS;
+use wattmesh_protocol::{Columns, Millis, Run, Series, timestamp};
 
 use crate::Chunk;
 
@@ -34,6 +35,13 @@ pub struct Place {
 }
 
 impl Sheet {
+    /// With room for so many, or for a block's readings if that is less.
+    pub fn with_room(readings: usize) -> Sheet {
+        let room = readings.min(MAX_READINGS);
+        let chunk = Chunk { series: Vec::new(), columns: Columns::with_capacity(room) };
+        Sheet { chunk, rounds: Vec::with_capacity(room) }
+    }
+
     pub fn len(&self) -> usize {
         self.rounds.len()
     }
@@ -41,11 +49,6 @@ impl Sheet {
     pub fn push(&mut self, series: &Series, run: Run<'_>, rounds: impl IntoIterator<Item = Round>) {
         self.chunk.push(series, run);
         self.rounds.extend(rounds);
-    }
-
-    pub fn append(&mut self, other: &Sheet) {
-        other.chunk.runs().for_each(|(series, run)| self.chunk.push(series, run));
-        self.rounds.extend(&other.rounds);
     }
 }
 

@@ -34,6 +34,10 @@ struct Piece {
 pub struct Sorted(Arc<Tail>);
 
 impl Tail {
+    pub fn with_capacity(readings: usize) -> Tail {
+        Tail { all: Columns::with_capacity(readings), ..Tail::default() }
+    }
+
     pub fn add(&mut self, mut series: Series, run: Run<'_>, wanted: &Selection) {
         // As they will read from a file.
         series.labels.sort_by(|a, b| a.0.cmp(&b.0));
@@ -112,17 +116,20 @@ impl Sorted {
     }
 
     pub(crate) fn sheets(&self, year: i16, round: Round) -> Sheets {
-        let (tail, mut next) = (self.0.clone(), 0);
+        let (tail, mut next, mut taken) = (self.0.clone(), 0, 0);
         Box::new(iter::from_fn(move || {
-            let (pieces, mut sheet) = (tail.years.get(&year)?, Sheet::default());
+            let pieces = tail.years.get(&year).filter(|pieces| next < pieces.len())?;
+            let mut sheet = Sheet::with_room(tail.all.len());
             while sheet.len() < MAX_READINGS
                 && let Some(&Piece { series, start, end }) = pieces.get(next)
             {
-                let run = tail.all.run(0).part(start as usize..end as usize);
-                sheet.push(&tail.series[series as usize], run, iter::repeat_n(round, run.times.len()));
-                next += 1;
+                let (start, end) = (start as usize + taken, end as usize);
+                let count = (end - start).min(MAX_READINGS - sheet.len());
+                let run = tail.all.run(0).part(start..start + count);
+                sheet.push(&tail.series[series as usize], run, iter::repeat_n(round, count));
+                (next, taken) = if start + count == end { (next + 1, 0) } else { (next, taken + count) };
             }
-            (sheet.len() > 0).then_some(Ok(sheet))
+            Some(Ok(sheet))
         }))
     }
 }

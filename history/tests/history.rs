@@ -199,18 +199,21 @@ fn a_long_scan_outlasts_merges_and_can_be_taken_up_again_from_any_place() {
 fn of_two_owners_each_stretch_is_added_once_and_the_loser_leaves_no_file() {
     let (mut random, folder) = (Rng::with_seed(2), tempfile::tempdir().unwrap());
     let log: Vec<_> = (0..24).map(|_| any_chunk(&mut random, 3, 9)).collect();
-    let mut owners = [open(folder.path()), open(folder.path())];
-    let add_next = |owner: &mut Compactor| {
-        owner.add(|next| {
+    let (mut one, mut other) = (open(folder.path()), open(folder.path()));
+    let add_next = |owner: &mut Compactor, meanwhile: &mut dyn FnMut()| {
+        let read = |next: &mut Manifest| {
+            meanwhile();
             let chunk = log.get(next.through.offset as usize).cloned().unwrap_or_default();
             next.through.offset += 1;
             Ok(tail(&chunk, &Selection::default()))
-        })
+        };
+        owner.add(read).and_then(|()| owner.merge(0, &|| true)).is_ok()
     };
     let mut failures = 0;
-    while owners[0].history.manifest().through.offset < log.len() as u64 {
-        let owner = &mut owners[usize::from(random.u8(..3) == 0)];
-        failures += usize::from(add_next(owner).and_then(|()| owner.merge(0, &|| true)).is_err());
+    while one.history.manifest().through.offset < log.len() as u64 {
+        let mut overtake = || (0..random.u8(..3)).for_each(|_| _ = add_next(&mut other, &mut || {}));
+        failures += usize::from(!add_next(&mut one, &mut overtake));
+        std::mem::swap(&mut one, &mut other);
     }
     let last = open(folder.path());
     let expected = in_order(log.iter().flat_map(rows).collect());

@@ -75,6 +75,14 @@ impl RunMut<'_> {
 }
 
 impl Columns {
+    pub fn with_capacity(readings: usize) -> Columns {
+        let mut columns = Columns::default();
+        columns.times.reserve_exact(readings);
+        columns.values.reserve_exact(readings);
+        columns.flags.reserve_exact(readings);
+        columns
+    }
+
     /// The number of readings.
     pub fn len(&self) -> usize {
         self.times.len()

@@ -5,7 +5,7 @@ use std::ops::Range;
 use anyhow::Result;
 use wattmesh_history::{Selection, Sorted, Tail};
 use wattmesh_node::disk::Cursor;
-use wattmesh_protocol::{Columns, Key};
+use wattmesh_protocol::{Columns, Key, codec};
 
 use crate::partition::record::{Item, Record};
 use crate::partition::store::Logs;
@@ -29,7 +29,13 @@ pub fn read(
     gaps: &mut Vec<Range<Cursor>>,
 ) -> Result<(Sorted, Cursor)> {
     let (mut reader, key) = (logs.readings.clone(), wanted.meter.as_deref().map(Key::of));
-    let (mut tail, mut columns) = (Tail::default(), Columns::default());
+    let expected = if *wanted == Selection::default() {
+        stretch.end.items.saturating_sub(stretch.start.items)
+    } else {
+        0
+    };
+    let room = (expected.min(MAX_READINGS) as usize) + codec::MAX_READINGS;
+    let (mut tail, mut columns) = (Tail::with_capacity(room), Columns::default());
     reader.seek(stretch.start);
     while !is_enough(&(stretch.start..reader.position()))
         && let Some(entry) = reader.next::<Item<Record, ()>>(stretch.end)?

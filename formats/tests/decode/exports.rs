@@ -329,7 +329,7 @@ fn rows_with_two_dates_and_a_decimal_comma_are_no_titles() {
         "Van datum;Van tijdstip;Tot datum;Tot tijdstip;Metertype;Volume;Eenheid\n{}",
         [15, 30, 45].map(row).concat()
     );
-    let read = clean(&file, "timezone = 'UTC'");
+    let read = clean(&file, "");
     assert_eq!(read.rows.values, [0.15, 0.3, 0.45]);
-    assert_eq!(read.rows, clean(&file.replace(',', "."), "timezone = 'UTC'").rows);
+    assert_eq!(read.rows, clean(&file.replace(',', "."), "").rows);
 }

@@ -13,7 +13,7 @@ use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::serialized_reader::SerializedPageReader;
 use wattmesh_protocol::{Flags, Millis, Run, Series, SeriesId};
 
-use super::pages::Runs;
+use super::runs::Runs;
 use super::{Column, KINDS, SCHEMA};
 use crate::Selection;
 use crate::sheet::{Place, Round, Sheet, identity, overlap};

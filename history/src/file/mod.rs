@@ -1,12 +1,13 @@
 //! One Parquet file of readings. It does no I/O of its own but through what it is given.
 //!
-//! A series' readings lie together, so all but three columns are a few long runs. Those are coded here, as
-//! runs: the parquet crate takes a value for each row, which would cost more than the rest of the mesh.
+//! A series' readings lie together, so most columns are a few long runs. The pages are coded here: the parquet
+//! crate takes a value for each row, which would cost more than the rest of the mesh.
 
 mod footer;
 mod group;
 mod pages;
 mod reader;
+mod runs;
 mod writer;
 
 use std::sync::{Arc, LazyLock};

@@ -1,23 +1,11 @@
-//! Parquet's pages, for the columns that are coded here.
+//! Parquet's pages, in three of its encodings.
 
 use std::hash::Hash;
 
-use anyhow::{Context, Result, bail, ensure};
-use bytes::Bytes;
 use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 use parquet::basic::Encoding;
 use parquet::column::page::Page;
-
-use super::PAGE_ROWS;
-
-/// A column as runs of equal cells.
-pub struct Runs {
-    /// Each distinct cell, without the length that text has in front.
-    pub cells: Vec<Bytes>,
-    /// Each run's cell, and the row after its last.
-    pub runs: Vec<(usize, usize)>,
-}
 
 /// `write` gives a cell in Parquet's plain encoding.
 pub fn of_runs<T: Copy + Eq + Hash>(
@@ -35,7 +23,7 @@ pub fn of_runs<T: Copy + Eq + Hash>(
     cells.iter().for_each(|&cell| write(cell, &mut dictionary));
     let mut data = vec![width as u8];
     for &(index, count) in &joined {
-        put_varint(&mut data, count << 1);
+        put_varint(&mut data, (count as u64) << 1);
         data.extend(&index.to_le_bytes()[..width.div_ceil(8)]);
     }
     let rows = joined.iter().map(|(_, count)| count).sum();
@@ -49,56 +37,95 @@ pub fn write_text(text: &str, out: &mut Vec<u8>) {
 
 /// Meters have few digits, so most values recur. A sorted dictionary compresses far better than one in order
 /// of appearance, and gives a page of small values narrow indexes.
-pub fn of_values(values: &[f64]) -> Vec<Page> {
-    let plain = |values: &[f64]| values.iter().flat_map(|value| value.to_le_bytes()).collect();
-    let Some((dictionary, indexes)) = sorted_dictionary(values) else {
-        return values
-            .chunks(PAGE_ROWS)
-            .map(|page| data_page(plain(page), page.len(), Encoding::PLAIN))
-            .collect();
+pub fn of_values(pages: &[&[f64]]) -> Vec<Page> {
+    let plain =
+        |values: &[f64]| values.iter().map(|value| value.to_le_bytes()).collect::<Vec<_>>().into_flattened();
+    let Some((dictionary, indexes)) = sorted_dictionary(pages) else {
+        return pages.iter().map(|page| data_page(plain(page), page.len(), Encoding::PLAIN)).collect();
     };
-    let data = |page: &[u16]| data_page(bit_packed(page), page.len(), Encoding::RLE_DICTIONARY);
-    [dictionary_page(plain(&dictionary), dictionary.len())]
-        .into_iter()
-        .chain(indexes.chunks(PAGE_ROWS).map(data))
-        .collect()
+    let data = indexes.iter().map(|page| data_page(bit_packed(page), page.len(), Encoding::RLE_DICTIONARY));
+    [dictionary_page(plain(&dictionary), dictionary.len())].into_iter().chain(data).collect()
 }
 
 /// `None` if too many are distinct.
-fn sorted_dictionary(values: &[f64]) -> Option<(Vec<f64>, Vec<u16>)> {
-    let limit = (values.len() / 2).min(u16::MAX.into());
-    let (mut seen, mut indexes) = (foldhash::HashMap::default(), Vec::with_capacity(values.len()));
-    for value in values {
-        let next = seen.len() as u16;
-        indexes.push(*seen.entry(value.to_bits()).or_insert(next));
+fn sorted_dictionary(pages: &[&[f64]]) -> Option<(Vec<f64>, Vec<Vec<u16>>)> {
+    let limit = (pages.iter().map(|page| page.len()).sum::<usize>() / 2).min(u16::MAX.into());
+    let (mut seen, mut indexes) = (foldhash::HashMap::default(), Vec::<Vec<_>>::new());
+    for page in pages {
+        let index = |value: &f64| {
+            let next = seen.len() as u16;
+            *seen.entry(value.to_bits()).or_insert(next)
+        };
+        indexes.push(page.iter().map(index).collect());
         if seen.len() > limit {
             return None;
         }
     }
     let mut distinct: Vec<_> = seen.into_iter().collect();
-    distinct.sort_unstable();
+    distinct.sort_unstable_by_key(|&(bits, _)| bits);
     let mut ranks = vec![0; distinct.len()];
     distinct.iter().zip(0..=u16::MAX).for_each(|(&(_, index), rank)| ranks[usize::from(index)] = rank);
-    indexes.iter_mut().for_each(|index| *index = ranks[usize::from(*index)]);
+    indexes.iter_mut().for_each(|page| page.iter_mut().for_each(|index| *index = ranks[usize::from(*index)]));
     Some((distinct.into_iter().map(|(bits, _)| f64::from_bits(bits)).collect(), indexes))
 }
 
 fn bit_packed(indexes: &[u16]) -> Vec<u8> {
-    let width = width_of(indexes.iter().copied().max().unwrap_or(0).into());
+    let width = width_of(indexes.iter().fold(0, |all, index| all | index).into());
     let mut data = vec![width as u8];
-    put_varint(&mut data, indexes.len().div_ceil(8) << 1 | 1);
-    for eight in indexes.chunks(8) {
-        let packed = eight.iter().rfold(0, |packed, &index| packed << width | u128::from(index));
-        data.extend(&packed.to_le_bytes()[..width]);
-    }
+    put_varint(&mut data, (indexes.len().div_ceil(8) << 1 | 1) as u64);
+    put_bits(&mut data, indexes, width, indexes.len().next_multiple_of(8));
     data
+}
+
+/// Differences, in blocks that each take off their least. At an even pace a block is a few bytes.
+/// No two numbers may be as far apart as half their type's range.
+pub fn of_deltas<T: Copy + Into<i64>>(numbers: &[T]) -> Page {
+    const BLOCK: usize = 128;
+    const MINIBLOCK: usize = 32;
+    let (mut data, zigzag) = (Vec::new(), |number: i64| (number << 1 ^ number >> 63) as u64);
+    for number in [BLOCK as u64, (BLOCK / MINIBLOCK) as u64, numbers.len() as u64, zigzag(numbers[0].into())]
+    {
+        put_varint(&mut data, number);
+    }
+    for (block, before) in numbers[1..].chunks(BLOCK).zip(numbers.chunks(BLOCK)) {
+        let deltas = || block.iter().zip(before).map(|(&number, &before)| number.into() - before.into());
+        let first = block[0].into() - before[0].into();
+        if deltas().fold(0, |unlike, delta| unlike | (delta ^ first)) == 0 {
+            put_varint(&mut data, zigzag(first));
+            data.extend([0; BLOCK / MINIBLOCK]);
+            continue;
+        }
+        let (least, mut excess) = (deltas().min().unwrap_or(first), [0; BLOCK]);
+        excess.iter_mut().zip(deltas()).for_each(|(excess, delta)| *excess = (delta - least) as u64);
+        let minis = excess.chunks(MINIBLOCK);
+        let width =
+            |mini: &[u64]| (u64::BITS - mini.iter().fold(0, |all, one| all | one).leading_zeros()) as usize;
+        put_varint(&mut data, zigzag(least));
+        data.extend(minis.clone().map(|mini| width(mini) as u8));
+        minis.for_each(|mini| put_bits(&mut data, mini, width(mini), MINIBLOCK));
+    }
+    data_page(data, numbers.len(), Encoding::DELTA_BINARY_PACKED)
+}
+
+/// The lowest bit first, and with zeros up to `count` numbers. A number has at most 56 bits.
+fn put_bits<T: Copy + Into<u64>>(out: &mut Vec<u8>, numbers: &[T], width: usize, count: usize) {
+    let (mut at, mut pending, mut held) = (out.len(), 0, 0);
+    let end = at + count * width / 8;
+    out.resize(end + 8, 0);
+    for &number in numbers {
+        pending |= number.into() << held;
+        held += width;
+        out[at..at + 8].copy_from_slice(&u64::to_le_bytes(pending));
+        (at, pending, held) = (at + held / 8, pending >> (held & !7), held % 8);
+    }
+    out.truncate(end);
 }
 
 fn width_of(largest: usize) -> usize {
     largest.max(1).ilog2() as usize + 1
 }
 
-fn put_varint(out: &mut Vec<u8>, mut number: usize) {
+fn put_varint(out: &mut Vec<u8>, mut number: u64) {
     while number >= 0x80 {
         out.push(number as u8 | 0x80);
         number >>= 7;
@@ -124,53 +151,4 @@ fn data_page(bytes: Vec<u8>, rows: usize, encoding: Encoding) -> Page {
         rep_level_encoding: Encoding::RLE,
         statistics: None,
     }
-}
-
-impl Runs {
-    /// From what [`of_runs`] gave. A cell has `size` bytes, or is text.
-    pub fn of(pages: &[Page], size: Option<usize>, rows: usize) -> Result<Runs> {
-        let [dictionary, data] = pages else { bail!("a column has too many pages") };
-        let (mut rest, mut cells) = (dictionary.buffer().clone(), Vec::new());
-        while !rest.is_empty() {
-            let size = size.map_or_else(|| number(&mut rest, 4), Ok)?;
-            cells.push(take(&mut rest, size)?);
-        }
-        let (mut rest, mut runs, mut end) = (data.buffer().clone(), Vec::new(), 0);
-        let size = number(&mut rest, 1)?.div_ceil(8);
-        while end < rows {
-            let (header, after) = postcard::take_from_bytes::<u32>(&rest)?;
-            rest = rest.slice(rest.len() - after.len()..);
-            let cell = number(&mut rest, size)?;
-            end += header as usize >> 1;
-            ensure!(header & 1 == 0 && header > 0 && cell < cells.len() && end <= rows, "a run is malformed");
-            runs.push((cell, end));
-        }
-        Ok(Runs { cells, runs })
-    }
-
-    /// The cell at a row, and the end of its run.
-    pub fn at(&self, row: usize) -> (&Bytes, usize) {
-        let (cell, end) = self.runs[self.runs.partition_point(|&(_, end)| end <= row)];
-        (&self.cells[cell], end)
-    }
-
-    /// Each row's cell, for rows that are there.
-    pub fn spread<T: Clone>(&self, rows: std::ops::Range<usize>, read: impl Fn(&[u8]) -> T) -> Vec<T> {
-        let (mut out, first) = (Vec::new(), self.runs.partition_point(|&(_, end)| end <= rows.start));
-        for &(cell, end) in &self.runs[first..] {
-            out.resize(end.min(rows.end) - rows.start, read(&self.cells[cell]));
-            if end >= rows.end {
-                break;
-            }
-        }
-        out
-    }
-}
-
-fn take(rest: &mut Bytes, count: usize) -> Result<Bytes> {
-    (count <= rest.len()).then(|| rest.split_to(count)).context("a page is cut short")
-}
-
-fn number(rest: &mut Bytes, size: usize) -> Result<usize> {
-    Ok(take(rest, size)?.iter().rfold(0, |number, &byte| number << 8 | usize::from(byte)))
 }

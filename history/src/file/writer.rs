@@ -5,19 +5,18 @@ use std::io::Write;
 use std::ops::Range;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use bytes::Bytes;
-use parquet::basic::{Compression, Encoding, ZstdLevel};
+use parquet::basic::{Compression, ZstdLevel};
 use parquet::column::page::{CompressedPage, Page, PageWriter};
 use parquet::column::writer::ColumnCloseResult;
-use parquet::data_type::{DataType, Int32Type, Int64Type};
 use parquet::file::metadata::ColumnChunkMetaData;
-use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use parquet::file::properties::WriterProperties;
 use parquet::file::statistics::Statistics;
 use parquet::file::writer::{
     SerializedFileWriter, SerializedPageWriter, SerializedRowGroupWriter, TrackedWrite,
 };
-use wattmesh_protocol::{Millis, Series};
+use wattmesh_protocol::{Columns, Millis, Series};
 use zstd::bulk::Compressor;
 
 use super::footer::{Note, Origin};
@@ -29,9 +28,8 @@ pub struct Writer<W> {
     out: W,
     parquet: SerializedFileWriter<Vec<u8>>,
     zstd: Compressor<'static>,
-    /// It is held back so that a few last rows can join it, and need no group of their own.
-    full: Option<Sheet>,
-    filling: Sheet,
+    /// For the next group. A few last rows join it, and need no group of their own.
+    waiting: Vec<Sheet>,
     checksums: Vec<u32>,
     written: Written,
 }
@@ -47,41 +45,31 @@ pub struct Written {
 
 impl<W: Write> Writer<W> {
     pub fn new(out: W) -> Result<Self> {
-        // For `time` and `round`, which the parquet crate codes.
-        let properties = WriterProperties::builder()
-            .set_compression(Compression::ZSTD(ZstdLevel::default()))
-            .set_dictionary_enabled(false)
-            .set_encoding(Encoding::DELTA_BINARY_PACKED)
-            .set_statistics_enabled(EnabledStatistics::Chunk)
-            .set_offset_index_disabled(true)
-            .set_write_batch_size(PAGE_ROWS)
-            .set_data_page_row_count_limit(PAGE_ROWS);
-        let parquet =
-            SerializedFileWriter::new(Vec::new(), SCHEMA.root_schema_ptr(), Arc::new(properties.build()))?;
+        let properties = Arc::new(WriterProperties::builder().set_offset_index_disabled(true).build());
+        let parquet = SerializedFileWriter::new(Vec::new(), SCHEMA.root_schema_ptr(), properties)?;
         let times = Range { start: Millis::MAX, end: Millis::MIN };
         let mut writer = Writer {
             out,
             parquet,
             zstd: Compressor::new(1)?,
-            full: None,
-            filling: Sheet::default(),
+            waiting: Vec::new(),
             checksums: Vec::new(),
             written: Written { rows: 0, times, footer: 0..0, checksum: 0 },
         };
         writer.pass_on().map(|_| writer)
     }
 
+    /// Each of its runs must be in order of time.
     pub fn write(&mut self, chunk: Chunk) -> Result<()> {
-        self.add(&Sheet { rounds: vec![0; chunk.len()], chunk })
+        self.add(Sheet { rounds: vec![0; chunk.len()], chunk })
     }
 
-    pub(crate) fn add(&mut self, sheet: &Sheet) -> Result<()> {
-        self.filling.append(sheet);
-        if self.filling.len() >= GROUP_ROWS
-            && let Some(full) = self.full.replace(std::mem::take(&mut self.filling))
-        {
-            self.write_group(&full)?;
+    pub(crate) fn add(&mut self, sheet: Sheet) -> Result<()> {
+        let held: usize = self.waiting.iter().map(Sheet::len).sum();
+        if held >= GROUP_ROWS && sheet.len() >= GROUP_ROWS / 8 || held >= 2 * GROUP_ROWS {
+            self.write_group()?;
         }
+        self.waiting.extend((sheet.len() > 0).then_some(sheet));
         Ok(())
     }
 
@@ -90,15 +78,8 @@ impl<W: Write> Writer<W> {
     }
 
     pub(crate) fn close(mut self, origin: Option<Origin>) -> Result<(W, Written)> {
-        let mut last = std::mem::take(&mut self.filling);
-        if let Some(mut full) = self.full.take() {
-            if last.len() < GROUP_ROWS / 4 {
-                full.append(&std::mem::take(&mut last));
-            }
-            self.write_group(&full)?;
-        }
-        if last.len() > 0 {
-            self.write_group(&last)?;
+        if !self.waiting.is_empty() {
+            self.write_group()?;
         }
         let start = self.parquet.bytes_written() as u64;
         self.parquet
@@ -119,40 +100,48 @@ impl<W: Write> Writer<W> {
         Ok(crc32fast::hash(&bytes))
     }
 
-    fn write_group(&mut self, Sheet { chunk, rounds }: &Sheet) -> Result<()> {
-        let mut group = GroupWriter { parquet: self.parquet.next_row_group()?, zstd: &mut self.zstd, chunk };
-        let columns = &chunk.columns;
+    fn write_group(&mut self) -> Result<()> {
+        let sheets = &std::mem::take(&mut self.waiting)[..];
+        let (rows, all) =
+            (sheets.iter().map(Sheet::len).sum(), || sheets.iter().map(|sheet| &sheet.chunk.columns));
+        // A run is in order of time.
+        let ends =
+            || all().flat_map(Columns::runs).flat_map(|run| [run.times[0], run.times[run.times.len() - 1]]);
+        let (first, last) = (ends().min().unwrap_or_default(), ends().max().unwrap_or_default());
+        let times = all().flat_map(|columns| columns.times.chunks(PAGE_ROWS)).map(pages::of_deltas);
+        let values: Vec<_> = all().flat_map(|columns| columns.values.chunks(PAGE_ROWS)).collect();
+        let labels = by_run(sheets, |series| &series.labels[..]);
+        let flags = all().flat_map(|columns| columns.flags.chunk_by(|a, b| a == b));
+        let flags = flags.map(|run| (run[0].bits().into(), run.len()));
+        let weights = all().flat_map(|columns| {
+            let each = columns.weights.iter().map(|weight| (weight.to_bits(), 1));
+            each.chain(columns.weights.is_empty().then_some((1f64.to_bits(), columns.len())))
+        });
+        let thinned = by_run(sheets, |series| series.thinned.into());
+        let rounds = sheets.iter().flat_map(|sheet| sheet.rounds.chunks(PAGE_ROWS)).map(pages::of_deltas);
+
+        let mut group =
+            GroupWriter { parquet: self.parquet.next_row_group()?, zstd: &mut self.zstd, sheets, rows };
         group.name(Column::Meter, |series| &series.meter)?;
         group.name(Column::Channel, |series| &series.channel)?;
-        group.numbers::<Int64Type>(&columns.times)?;
-        group.pages(Column::Value, pages::of_values(&columns.values), None)?;
+        let extent = Statistics::int64(Some(first), Some(last), None, Some(0), false);
+        group.pages(Column::Time, times.collect(), Some(extent))?;
+        group.pages(Column::Value, pages::of_values(&values), None)?;
         group.name(Column::Unit, |series| &series.unit)?;
         group.name(Column::Kind, |series| KINDS[series.kind as usize].1)?;
-        group.pages(
-            Column::Labels,
-            pages::of_runs(by_run(chunk, |series| &series.labels[..]), write_labels),
-            None,
-        )?;
-        let flags = columns.flags.chunk_by(|a, b| a == b).map(|run| (run[0].bits().into(), run.len()));
+        group.pages(Column::Labels, pages::of_runs(labels, write_labels), None)?;
         group.pages(Column::Flags, pages::of_runs(flags, write_integer), None)?;
-        let weights = columns.weights.iter().map(|weight| (weight.to_bits(), 1));
-        let weights = weights.chain(columns.weights.is_empty().then_some((1f64.to_bits(), chunk.len())));
         group.pages(
             Column::Weight,
             pages::of_runs(weights, |bits, out| out.extend(bits.to_le_bytes())),
             None,
         )?;
-        let thinned = by_run(chunk, |series| series.thinned.into());
         group.pages(Column::Thinned, pages::of_runs(thinned, write_integer), None)?;
-        group.numbers::<Int32Type>(&rounds.iter().map(|&round| round as i32).collect::<Vec<_>>())?;
+        group.pages(Column::Round, rounds.collect(), None)?;
+        { group }.parquet.close()?;
 
-        let metadata = { group }.parquet.close()?;
-        if let Some(Statistics::Int64(times)) = metadata.column(Column::Time as usize).statistics()
-            && let Some((&first, &last)) = times.min_opt().zip(times.max_opt())
-        {
-            self.written.times = self.written.times.start.min(first)..self.written.times.end.max(last + 1);
-        }
-        self.written.rows += chunk.len() as u64;
+        self.written.times = self.written.times.start.min(first)..self.written.times.end.max(last + 1);
+        self.written.rows += rows as u64;
         self.pass_on().map(|checksum| self.checksums.push(checksum))
     }
 }
@@ -161,25 +150,20 @@ impl<W: Write> Writer<W> {
 struct GroupWriter<'a> {
     parquet: SerializedRowGroupWriter<'a, Vec<u8>>,
     zstd: &'a mut Compressor<'static>,
-    chunk: &'a Chunk,
+    sheets: &'a [Sheet],
+    rows: usize,
 }
 
 impl GroupWriter<'_> {
     fn name(&mut self, column: Column, name: impl Fn(&Series) -> &str) -> Result<()> {
-        let names = || self.chunk.series.iter().map(&name);
+        let names = || self.sheets.iter().flat_map(|sheet| &sheet.chunk.series).map(&name);
         let [low, high] = [names().min(), names().max()].map(|name| name.map(Into::into));
-        let pages = pages::of_runs(by_run(self.chunk, &name), pages::write_text);
+        let pages = pages::of_runs(by_run(self.sheets, &name), pages::write_text);
         self.pages(column, pages, Some(Statistics::byte_array(low, high, None, Some(0), false)))
     }
 
-    fn numbers<T: DataType>(&mut self, numbers: &[T::T]) -> Result<()> {
-        let mut column = self.parquet.next_column()?.context("the schema has too few columns")?;
-        column.typed::<T>().write_batch(numbers, None, None)?;
-        Ok(column.close()?)
-    }
-
     fn pages(&mut self, column: Column, pages: Vec<Page>, statistics: Option<Statistics>) -> Result<()> {
-        let (mut sink, rows) = (TrackedWrite::new(Vec::new()), self.chunk.len());
+        let (mut sink, rows) = (TrackedWrite::new(Vec::new()), self.rows);
         let (mut encodings, has_dictionary) = (Vec::new(), pages[0].is_dictionary_page());
         let (mut data_start, mut plain_size) = (None, 0);
         for mut page in pages {
@@ -215,8 +199,11 @@ impl GroupWriter<'_> {
     }
 }
 
-fn by_run<'a, T>(chunk: &'a Chunk, cell: impl Fn(&'a Series) -> T) -> impl Iterator<Item = (T, usize)> {
-    chunk.runs().map(move |(series, run)| (cell(series), run.times.len()))
+fn by_run<'a, T>(sheets: &'a [Sheet], cell: impl Fn(&'a Series) -> T) -> impl Iterator<Item = (T, usize)> {
+    sheets
+        .iter()
+        .flat_map(|sheet| sheet.chunk.runs())
+        .map(move |(series, run)| (cell(series), run.times.len()))
 }
 
 fn write_integer(number: i32, out: &mut Vec<u8>) {
