@@ -34,10 +34,6 @@ struct Piece {
 pub struct Sorted(Arc<Tail>);
 
 impl Tail {
-    pub fn with_capacity(readings: usize) -> Tail {
-        Tail { all: Columns::with_capacity(readings), ..Tail::default() }
-    }
-
     pub fn add(&mut self, mut series: Series, run: Run<'_>, wanted: &Selection) {
         // As they will read from a file.
         series.labels.sort_by(|a, b| a.0.cmp(&b.0));
@@ -107,6 +103,13 @@ fn interleave(pieces: &[Piece], times: &[Millis]) -> Vec<Piece> {
 }
 
 impl Sorted {
+    /// An empty tail with this one's memory, if nothing else has it. Fresh pages would cost more than the sorting.
+    pub fn recycle(self) -> Tail {
+        let mut all = Arc::into_inner(self.0).map(|tail| tail.all).unwrap_or_default();
+        all.clear();
+        Tail { all, ..Tail::default() }
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.all.is_empty()
     }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use log::{info, warn};
-use wattmesh_history::{Compactor, History, Round, Scan, Selection, Sorted};
+use wattmesh_history::{Compactor, History, Round, Scan, Selection, Sorted, Tail};
 use wattmesh_node::disk::Cursor;
 use wattmesh_node::metrics::{Counter, Metrics};
 use wattmesh_node::{Backoff, clock};
@@ -42,6 +42,8 @@ pub struct Keeper {
 struct Schedule {
     /// Since when the log has had news.
     waiting: Option<Instant>,
+    /// Kept while a backlog lasts.
+    spare: Tail,
     /// The rounds of the last two sweeps.
     at_rest: Round,
     swept: (Instant, Round),
@@ -104,7 +106,14 @@ impl Keeper {
         }
         loop {
             let (manifest, mut gaps) = (self.history.manifest(), Vec::new());
-            let (tail, _) = tail::read(&self.logs, manifest.through..end, &selection, |_| false, &mut gaps)?;
+            let (tail, _) = tail::read(
+                &self.logs,
+                Tail::default(),
+                manifest.through..end,
+                &selection,
+                |_| false,
+                &mut gaps,
+            )?;
             // It may only have been trimmed meanwhile.
             if gaps.is_empty() || self.history.manifest().through == manifest.through {
                 return Ok(Scan::new(self.history.clone(), selection, manifest.round, tail));
@@ -113,19 +122,30 @@ impl Keeper {
     }
 
     fn compact(&self, end: Cursor) -> Result<()> {
-        let mut compactor = self.compactor();
+        let mut spare = Tail::default();
         while self.history.manifest().through < end {
-            compactor.add(|next| {
-                let (tail, reached) = self.read(next.through..end, &mut next.gaps)?;
-                next.through = reached;
-                Ok(tail)
-            })?;
+            self.compact_some(end, &mut spare)?;
         }
         Ok(())
     }
 
-    fn read(&self, stretch: Range<Cursor>, gaps: &mut Vec<Range<Cursor>>) -> Result<(Sorted, Cursor)> {
-        tail::read(&self.logs, stretch, &Selection::default(), tail::is_full, gaps)
+    fn compact_some(&self, end: Cursor, spare: &mut Tail) -> Result<()> {
+        let mut sorted = Sorted::default();
+        self.compactor().add(|next| {
+            (sorted, next.through) = self.read(std::mem::take(spare), next.through..end, &mut next.gaps)?;
+            Ok(sorted.clone())
+        })?;
+        *spare = sorted.recycle();
+        Ok(())
+    }
+
+    fn read(
+        &self,
+        tail: Tail,
+        stretch: Range<Cursor>,
+        gaps: &mut Vec<Range<Cursor>>,
+    ) -> Result<(Sorted, Cursor)> {
+        tail::read(&self.logs, tail, stretch, &Selection::default(), tail::is_full, gaps)
     }
 
     /// Reads the gaps again that the log still spans, since a segment may have been put back.
@@ -133,7 +153,8 @@ impl Keeper {
         let (start, mut gaps) = (self.logs.readings.start()?, self.history.manifest().gaps.clone());
         while let Some(gap) = gaps.pop() {
             let mut left = Vec::new();
-            let (tail, reached) = if gap.end > start { self.read(gap.clone(), &mut left)? } else { continue };
+            let (tail, reached) =
+                if gap.end > start { self.read(Tail::default(), gap.clone(), &mut left)? } else { continue };
             if tail.is_empty() {
                 continue;
             }
@@ -153,8 +174,10 @@ impl Keeper {
     pub fn run(&self, stop: Receiver<()>) {
         let (glance, mut backoff) = (GLANCE.min(self.settings.every.into()), Backoff::up_to(60 * GLANCE));
         let (go_on, round) = (|| stop.try_recv() == Err(TryRecvError::Empty), self.history.manifest().round);
-        let (mut schedule, mut pause) =
-            (Schedule { waiting: None, at_rest: 0, swept: (Instant::now(), round) }, glance);
+        let (mut schedule, mut pause) = (
+            Schedule { waiting: None, spare: Tail::default(), at_rest: 0, swept: (Instant::now(), round) },
+            glance,
+        );
         self.note(self.mend());
         while stop.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
             pause = if self.note(self.step(&mut schedule, &go_on)) {
@@ -168,12 +191,18 @@ impl Keeper {
     }
 
     fn step(&self, schedule: &mut Schedule, go_on: &dyn Fn() -> bool) -> Result<()> {
-        let news = self.history.manifest().through..self.logs.ends().readings;
-        let has_news = news.end.items > news.start.items || news.end.offset > news.start.offset + EVENT_BYTES;
+        let (end, through) = (self.logs.ends().readings, || self.history.manifest().through);
+        if !tail::is_full(&(through()..end)) {
+            schedule.spare = Tail::default();
+        }
+        while go_on() && tail::is_full(&(through()..end)) {
+            self.compact_some(end, &mut schedule.spare)?;
+            schedule.waiting = None;
+        }
+        let has_news = end.items > through().items || end.offset > through().offset + EVENT_BYTES;
         schedule.waiting = has_news.then(|| schedule.waiting.unwrap_or_else(Instant::now));
-        let is_due = schedule.waiting.is_some_and(|since| since.elapsed() >= self.settings.every.into());
-        if is_due || tail::is_full(&news) {
-            self.compact(news.end)?;
+        if schedule.waiting.is_some_and(|since| since.elapsed() >= self.settings.every.into()) {
+            self.compact(end)?;
             schedule.waiting = None;
         }
         while go_on() && self.compactor().merge(schedule.at_rest, go_on)? {}

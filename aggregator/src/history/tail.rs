@@ -5,7 +5,7 @@ use std::ops::Range;
 use anyhow::Result;
 use wattmesh_history::{Selection, Sorted, Tail};
 use wattmesh_node::disk::Cursor;
-use wattmesh_protocol::{Columns, Key, codec};
+use wattmesh_protocol::{Columns, Key};
 
 use crate::partition::record::{Item, Record};
 use crate::partition::store::Logs;
@@ -23,19 +23,14 @@ pub fn is_full(stretch: &Range<Cursor>) -> bool {
 /// The wanted readings, and how far it got before it had enough. What is damaged is added to `gaps`.
 pub fn read(
     logs: &Logs,
+    mut tail: Tail,
     stretch: Range<Cursor>,
     wanted: &Selection,
     is_enough: impl Fn(&Range<Cursor>) -> bool,
     gaps: &mut Vec<Range<Cursor>>,
 ) -> Result<(Sorted, Cursor)> {
     let (mut reader, key) = (logs.readings.clone(), wanted.meter.as_deref().map(Key::of));
-    let expected = if *wanted == Selection::default() {
-        stretch.end.items.saturating_sub(stretch.start.items)
-    } else {
-        0
-    };
-    let room = (expected.min(MAX_READINGS) as usize) + codec::MAX_READINGS;
-    let (mut tail, mut columns) = (Tail::with_capacity(room), Columns::default());
+    let mut columns = Columns::default();
     reader.seek(stretch.start);
     while !is_enough(&(stretch.start..reader.position()))
         && let Some(entry) = reader.next::<Item<Record, ()>>(stretch.end)?

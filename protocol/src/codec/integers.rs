@@ -87,16 +87,14 @@ pub fn decode(
     let mut last = origin.wrapping_add(input.signed()?);
     out.push(last);
     let step = if length > 1 { input.signed()? } else { 0 };
-    let mut next = |residual: i64| {
-        last = last.wrapping_add(step.wrapping_add(residual));
-        last
-    };
     while out.len() < end {
         let missing = end - out.len();
         let header = input.byte()?;
         if header == ZEROS {
             let zeros = input.count(1..=missing, "a stretch of zeros does not fit its run")?;
-            out.extend((0..zeros).map(|_| next(0)));
+            let before = last;
+            out.extend((1..zeros as i64 + 1).map(|steps| before.wrapping_add(step.wrapping_mul(steps))));
+            last = out[out.len() - 1];
             continue;
         }
         let width = usize::from(header & !THOUSANDS);
@@ -107,7 +105,11 @@ pub fn decode(
         let (bytes, count) = (input.0, missing.min(GROUP));
         input.skip((count * width).div_ceil(8))?;
         let residuals = (0..count).map(|index| unzigzag(bits_at(bytes, index * width, width)));
-        out.extend(residuals.map(|residual| next(residual.wrapping_mul(unit))));
+        out.extend(residuals.map(move |residual| {
+            last = last.wrapping_add(step.wrapping_add(residual.wrapping_mul(unit)));
+            last
+        }));
+        last = out[out.len() - 1];
     }
     Ok(())
 }
