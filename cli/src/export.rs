@@ -12,7 +12,7 @@ use wattmesh_history::file::Writer;
 
 use crate::client::Client;
 use crate::input::counted;
-use crate::query::{Readings, warn_of_damage};
+use crate::query::Readings;
 
 /// Some 200 MB.
 const FILE_READINGS: u64 = 1 << 27;
@@ -41,7 +41,13 @@ impl Export {
         }
         File::open(&dir)?.sync_all()?;
         println!("Exported {} to {}.", counted(count, "reading"), dir.display());
-        warn_of_damage(client)
+        let damaged = client.status()?.history.damaged;
+        ensure!(
+            damaged == 0,
+            "the export may lack {} in damaged files of the history",
+            counted(damaged, "reading")
+        );
+        Ok(())
     }
 }
 

@@ -89,13 +89,9 @@ impl Query {
         let rest = ReadingsFilter { outliers, every, format, flags, weights, ..ReadingsFilter::default() };
         let (mut text, mut out) = (readings.fetch(client, rest)?, io::stdout().lock());
         io::copy(&mut text, &mut out).and_then(|_| out.flush()).context("the answer was cut short")?;
-        warn_of_damage(client)
+        if let damaged @ 1.. = client.status()?.damaged_readings {
+            warn!("{damaged} stored readings were lost to damage on the aggregator's disk");
+        }
+        Ok(())
     }
-}
-
-pub fn warn_of_damage(client: &Client) -> Result<()> {
-    if let damaged @ 1.. = client.status()?.damaged_readings {
-        warn!("{damaged} stored readings were lost to damage on the aggregator's disk");
-    }
-    Ok(())
 }

@@ -46,7 +46,7 @@ fn print(status: &api::Status, out: &mut impl Write) -> io::Result<()> {
             status.damaged_readings
         )?;
     }
-    let HistoryStatus { readings, files, bytes, error } = &status.history;
+    let HistoryStatus { readings, files, bytes, error, .. } = &status.history;
     let failing = error.as_ref().map_or(String::new(), |cause| format!("; failing: {cause}"));
     let (files, size) = (counted(*files as u64, "file"), DecimalBytes(*bytes));
     writeln!(out, "history     {readings} of them in {files} of Parquet, {size}{failing}")?;

@@ -8,6 +8,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use anyhow::Result;
+use log::warn;
 use wattmesh_node::disk::Cursor;
 use wattmesh_protocol::Millis;
 
@@ -17,7 +18,7 @@ use crate::manifest::{File, Manifest};
 use crate::merge::Merge;
 use crate::rebuild::rebuild;
 use crate::sheet::{Round, Sheets};
-use crate::storage::{BARRIER, Draft, Location};
+use crate::storage::{BARRIER, Draft, Listed, Location, mark_of};
 use crate::tail::Sorted;
 
 /// Asked now and then during long work. If it says no, the work is given up and nothing has changed.
@@ -45,7 +46,7 @@ impl Compactor {
     /// For a log that ends before the history does, because it is a new one or came from a backup.
     pub fn go_on_from(&mut self, end: Cursor) -> Result<()> {
         self.change(|this, manifest| {
-            this.commit(Manifest { through: end, gaps: Vec::new(), ..manifest.next() })
+            this.commit(Manifest { through: end, gaps: Vec::new(), predates_log: true, ..manifest.next() })
         })
     }
 
@@ -99,8 +100,20 @@ impl Compactor {
     pub fn sweep(&self) -> Result<()> {
         let (storage, manifest) = (&self.history.storage, self.history.manifest());
         let listed: foldhash::HashSet<_> = manifest.files.iter().map(|file| &file.name).collect();
-        let mut strays = storage.files()?;
-        strays.retain(|stray| stray.round <= manifest.round && !listed.contains(&stray.name));
+        let is_ours = |Listed { name, .. }: &Listed| {
+            mark_of(name) == Some(&manifest.mark())
+                || manifest.replaced.contains(name)
+                || name.contains(BARRIER)
+        };
+        let unlisted = storage.files()?.into_iter().filter(|file| !listed.contains(&file.name));
+        let (mut strays, foreign): (Vec<_>, Vec<_>) = unlisted.partition(is_ours);
+        if let Some(Listed { name, .. }) = foreign.first() {
+            let count = foreign.len();
+            warn!(
+                "queries leave out {count} files of another history, such as {name}; move them out, and back-fill them"
+            );
+        }
+        strays.retain(|stray| stray.round <= manifest.round);
         strays.sort_by_key(|stray| stray.name.contains(BARRIER));
         storage.clear_drafts(manifest.round);
         strays.iter().try_for_each(|stray| storage.delete(&stray.name))
@@ -115,6 +128,10 @@ impl Compactor {
         }
         let outcome = act(self, &self.history.manifest());
         self.needs_sweeping = outcome.is_err();
+        if self.needs_sweeping {
+            // Another owner may have taken the round, and then this one may never get another turn.
+            _ = self.history.reload().and_then(|()| self.sweep());
+        }
         outcome
     }
 
@@ -124,18 +141,18 @@ impl Compactor {
 
     /// Puts one file in place of these, with their readings from `since` on.
     fn rewrite(&self, manifest: &Manifest, old: &[File], since: Millis, go_on: GoOn<'_>) -> Result<()> {
-        let (storage, year, next, mut want) =
-            (&self.history.storage, old[0].year(), manifest.next(), Want::default());
+        let (storage, year, next) = (&self.history.storage, old[0].year(), manifest.next());
+        // A damaged file must stay, so that a copy from a backup can take its place.
+        let mut want = Want { skips_damage: false, ..Want::default() };
         want.selection.times.start = since;
         let sources = old.iter().map(|file| self.history.sheets(file, &want, None)).collect::<Result<_>>()?;
         let rounds = *old[0].rounds.start()..=*old[old.len() - 1].rounds.end();
         let (draft, file) = self.write(sources, year, &next, rounds, go_on)?;
-        // A damaged file stays, so that a copy from a backup can take its place.
-        if !go_on() || !old.iter().all(|file| self.history.is_whole(file)) {
+        if !go_on() {
             return Ok(());
         }
         // No storage swaps several files at once. Other programs had better fail than count readings twice.
-        let barrier = storage.name(year, next.round, BARRIER);
+        let barrier = storage.name(year, &next, BARRIER);
         let mut notice = storage.draft(&barrier);
         writeln!(
             notice,
@@ -155,7 +172,7 @@ impl Compactor {
         rounds: RangeInclusive<Round>,
         go_on: GoOn<'_>,
     ) -> Result<(Draft, File)> {
-        let name = self.history.storage.name(year, next.round, &format!("{:08x}", fastrand::u32(..)));
+        let name = self.history.storage.name(year, next, &format!("{:08x}", fastrand::u32(..)));
         let (mut merge, mut writer) =
             (Merge::new(sources, None)?, Writer::new(self.history.storage.draft(&name))?);
         while go_on()

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use log::warn;
 
 use crate::file::{Footer, Want};
 use crate::manifest::{File, Manifest};
-use crate::sheet::{Place, Sheet, Sheets};
+use crate::sheet::{Place, Sheets};
 use crate::storage::{Location, Storage};
 
 pub struct History {
@@ -93,14 +93,19 @@ impl History {
         want: &Want,
         after: Option<&Place>,
     ) -> Result<Sheets> {
-        let Some(footer) = self.footer(file)? else { return Ok(Box::new(std::iter::empty())) };
+        let Some(footer) = self.footer(file)? else {
+            ensure!(want.skips_damage, "{} in the history is damaged", file.name);
+            return Ok(Box::new(std::iter::empty()));
+        };
         let is_wanted = |index: &usize| footer.groups[*index].may_have(&want.selection, after);
         let groups: Vec<_> = (0..footer.groups.len()).filter(is_wanted).collect();
         let (history, name, want) = (self.clone(), file.name.clone(), want.clone());
         Ok(Box::new(groups.into_iter().map(move |index| {
             let group = &footer.groups[index];
             let read = history.storage.read(&name, group.bytes())?.map(|bytes| group.read(bytes, &want));
-            Ok(history.screen((&name, Some(index)), group.rows as u64, read)?.unwrap_or_else(Sheet::default))
+            let sheet = history.screen((&name, Some(index)), group.rows as u64, read)?;
+            ensure!(sheet.is_some() || want.skips_damage, "{name} in the history is damaged");
+            Ok(sheet.unwrap_or_default())
         })))
     }
 
@@ -109,7 +114,7 @@ impl History {
             return Ok(Some(footer.clone()));
         }
         let read = self.storage.read(&file.name, file.footer.clone())?.map(|bytes| {
-            anyhow::ensure!(crc32fast::hash(&bytes) == file.checksum, "its footer has the wrong checksum");
+            ensure!(crc32fast::hash(&bytes) == file.checksum, "its footer has the wrong checksum");
             Footer::decode(&bytes).map(Arc::new)
         });
         let footer = self.screen((&file.name, None), file.rows, read)?;

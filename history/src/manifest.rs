@@ -8,6 +8,7 @@ use wattmesh_node::disk::Cursor;
 use wattmesh_protocol::Millis;
 
 use crate::sheet::{Round, year_of};
+use crate::storage::mark_of;
 
 /// So many files of a size become one, so a reading is written a few times in all.
 const FAN_IN: usize = 8;
@@ -18,13 +19,19 @@ const TIDY_ROWS: u64 = 1 << 21;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Manifest {
+    /// Drawn at random, and part of the name of each file that it writes.
+    pub(crate) id: u32,
     pub round: Round,
     /// The log's readings before this place are in the files, or in a gap, or have expired.
     pub through: Cursor,
     /// Stretches of the log that were damaged or missing.
     pub gaps: Vec<Range<Cursor>>,
+    /// It has readings that were never in this log.
+    pub predates_log: bool,
     /// Oldest first.
     pub(crate) files: Vec<File>,
+    /// The files that were last replaced, which a crash may have left.
+    pub(crate) replaced: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -61,6 +68,11 @@ impl Manifest {
         self.files.len()
     }
 
+    /// What tells its own files from those that somebody has copied in.
+    pub(crate) fn mark(&self) -> String {
+        format!("{:08x}", self.id)
+    }
+
     pub(crate) fn next(&self) -> Manifest {
         Manifest { round: self.round + 1, ..self.clone() }
     }
@@ -70,6 +82,7 @@ impl Manifest {
         let mut next = self.next();
         next.files.retain(|file| !old.contains(file));
         next.files.extend(new);
+        next.replaced = old.iter().map(|file| file.name.clone()).collect();
         next.files.sort_by_key(|file| *file.rounds.start());
         next
     }
@@ -93,17 +106,21 @@ impl Manifest {
     }
 
     /// From what the files say of themselves. Of a merge that was under way, only the outcome is kept.
-    pub(crate) fn rebuild(mut found: Vec<(File, Round, Cursor)>) -> Manifest {
+    pub(crate) fn rebuild(id: u32, mut found: Vec<(File, Round, Cursor)>) -> Manifest {
         found.sort_by_key(|&(_, written_in, _)| std::cmp::Reverse(written_in));
-        let mut manifest = Manifest::default();
+        let mut manifest = Manifest { id, ..Manifest::default() };
         for (file, written_in, through) in found {
             if manifest.files.is_empty() {
                 (manifest.round, manifest.through) = (written_in, through);
             }
             let covers =
-                |newer: &File| newer.year() == file.year() && newer.rounds.contains(file.rounds.start());
-            if !manifest.files.iter().any(covers) {
-                manifest.files.push(file);
+                |newer: &&File| newer.year() == file.year() && newer.rounds.contains(file.rounds.start());
+            match manifest.files.iter().find(covers) {
+                None => manifest.files.push(file),
+                Some(newer) if mark_of(&newer.name) == mark_of(&file.name) => {
+                    manifest.replaced.push(file.name)
+                }
+                Some(_) => {}
             }
         }
         manifest.files.sort_by_key(|file| *file.rounds.start());

@@ -29,7 +29,7 @@ pub fn rebuild(storage: &Storage) -> Result<Manifest> {
     if !found.is_empty() {
         warn!("the history's manifest is damaged or missing; making it again from {} files", found.len());
     }
-    Ok(Manifest::rebuild(found))
+    Ok(Manifest::rebuild(fastrand::u32(..), found))
 }
 
 fn describe(Listed { name, size, .. }: &Listed, footer: &[u8]) -> Result<(File, Cursor)> {

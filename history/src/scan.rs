@@ -25,7 +25,14 @@ pub struct Scan {
 impl Scan {
     /// `tail` has the selected readings that the log had beyond that round.
     pub fn new(history: Arc<History>, selection: Selection, as_of: Round, tail: Sorted) -> Scan {
-        Scan { history, want: Want { selection, as_of }, tail, year: i16::MIN, place: None, merge: None }
+        Scan {
+            history,
+            want: Want { selection, as_of, skips_damage: true },
+            tail,
+            year: i16::MIN,
+            place: None,
+            merge: None,
+        }
     }
 
     /// Goes on from where a scan of the same readings was.
@@ -64,7 +71,7 @@ impl Scan {
     }
 
     fn open_year(&mut self) -> Result<Option<Merge>> {
-        let (manifest, Want { selection, as_of }) = (self.history.manifest(), &self.want);
+        let (manifest, Want { selection, as_of, .. }) = (self.history.manifest(), &self.want);
         let is_wanted = |file: &&File| file.rounds.start() <= as_of && overlap(&file.times, &selection.times);
         let files = manifest.files.iter().filter(is_wanted);
         let years = files.clone().map(File::year).chain(self.tail.years());

@@ -2,7 +2,7 @@
 //!
 //! | Name | Holds |
 //! |---|---|
-//! | `readings/year=YEAR/PARTITION-ROUND-ID.parquet` | Readings. The round is the one that it was written for. |
+//! | `readings/year=YEAR/PARTITION-ROUND-MARK-ID.parquet` | Readings. The round is the one that it was written for. |
 //! | `manifests/PARTITION/ROUND` | The files that count. Creating it commits the round. |
 //!
 //! Only one writer can create a name, and all have the same log, so it does not matter which of two owners wins.
@@ -63,13 +63,18 @@ pub(crate) struct Listed {
     pub size: u64,
 }
 
+pub(crate) fn mark_of(name: &str) -> Option<&str> {
+    name.rsplit('/').next()?.split('-').nth(2)
+}
+
 impl Storage {
     fn wait<T>(&self, call: impl Future<Output = T>) -> T {
         self.location.runtime.block_on(call)
     }
 
-    pub fn name(&self, year: i16, round: Round, id: &str) -> String {
-        format!("{READINGS}/year={year}/{}-{round:08}-{id}.parquet", self.partition)
+    /// For a file that this manifest is to list.
+    pub fn name(&self, year: i16, next: &Manifest, id: &str) -> String {
+        format!("{READINGS}/year={year}/{}-{:08}-{}-{id}.parquet", self.partition, next.round, next.mark())
     }
 
     /// `None` unless it is one of the partition's files.
@@ -115,9 +120,9 @@ impl Storage {
         }
     }
 
-    /// Puts a file where neither we nor a search for `*.parquet` will find it.
+    /// Puts a file where no reader of the history will find it.
     pub fn set_aside(&self, name: &str) -> Result<()> {
-        Ok(self.wait(self.location.objects.rename(&name.into(), &format!("{name}.damaged").into()))?)
+        Ok(self.wait(self.location.objects.rename(&name.into(), &format!("damaged/{name}.damaged").into()))?)
     }
 
     /// Removes what a killed process was writing to a folder. object_store neither lists nor deletes that.

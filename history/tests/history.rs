@@ -215,11 +215,10 @@ fn of_two_owners_each_stretch_is_added_once_and_the_loser_leaves_no_file() {
         failures += usize::from(!add_next(&mut one, &mut overtake));
         std::mem::swap(&mut one, &mut other);
     }
-    let last = open(folder.path());
     let expected = in_order(log.iter().flat_map(rows).collect());
     assert!(failures > 0);
     assert_eq!(count_in_files(folder.path()), expected.len());
-    assert_eq!(everything(&last), expected);
+    assert_eq!(everything(&open(folder.path())), expected);
 }
 
 #[test]
@@ -239,13 +238,25 @@ fn a_damaged_file_costs_only_its_own_readings_until_it_is_put_back() {
         }
         fs::write(path, bytes).unwrap();
         compactor = open(folder.path());
-        merge_all(&mut compactor, Round::MAX);
+        // The first merge that meets the damage fails, and the others leave the file alone.
+        while compactor.merge(Round::MAX, &|| true).unwrap_or(true) {}
         let (left, damaged) = (everything(&compactor).len(), compactor.history.damaged() as usize);
         assert!(damaged > 0 && left + damaged == whole.len(), "{at}");
     }
     fs::write(path, backup).unwrap();
     assert_eq!(everything(&compactor), whole);
     assert_eq!(compactor.history.damaged(), 0);
+}
+
+#[test]
+fn files_that_are_copied_in_from_another_history_are_never_swept_away() {
+    let [ours, theirs] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    let chunk = any_chunk(&mut Rng::with_seed(5), 9, 9);
+    add(&mut open(theirs.path()), &chunk);
+    drop(open(ours.path()));
+    fs::rename(theirs.path().join("readings"), ours.path().join("readings")).unwrap();
+    (0..4).for_each(|_| drop(open(ours.path())));
+    assert_eq!(count_in_files(ours.path()), chunk.len());
 }
 
 #[test]

@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use wattmesh_analytics::{Densifier, Plan};
 use wattmesh_monitor::{Change, Monitor};
 use wattmesh_protocol::delivery::{Follows, Parcel};
+use wattmesh_protocol::frame::MAX_PAYLOAD;
 use wattmesh_protocol::{
     Catalog, Columns, Findings, Grouper, Millis, Packer, Reading, Rows, Run, Series, SeriesId,
 };
@@ -149,8 +150,16 @@ impl<O: Outlet> Feeder<O> {
     }
 
     fn ship(&mut self, columns: &Columns, findings: Findings) -> Result<()> {
-        let batches = self.packer.pack(&self.monitor.catalog, columns, findings).into_iter();
-        let frame: Vec<_> = batches.map(|batch| Parcel { follows: Follows::Previous, batch }).collect();
+        let (mut frame, mut bytes) = (Vec::new(), 0);
+        for batch in self.packer.pack(&self.monitor.catalog, columns, findings) {
+            // Many series with long names and labels would overfill one frame.
+            if bytes > MAX_PAYLOAD / 4 {
+                self.outlet.send(std::mem::take(&mut frame))?;
+                bytes = 0;
+            }
+            bytes += batch.block.catalog.len();
+            frame.push(Parcel { follows: Follows::Previous, batch });
+        }
         if frame.is_empty() { Ok(()) } else { self.outlet.send(frame) }
     }
 }

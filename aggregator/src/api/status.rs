@@ -56,6 +56,7 @@ impl Status {
         self.readings += share.readings;
         self.damaged_readings += share.damaged_readings;
         self.history.readings += share.history.readings;
+        self.history.damaged += share.history.damaged;
         self.history.files += share.history.files;
         self.history.bytes += share.history.bytes;
         self.history.error = self.history.error.take().or(share.history.error);

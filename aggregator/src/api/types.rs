@@ -45,6 +45,8 @@ pub struct HistoryStatus {
     pub readings: u64,
     pub files: usize,
     pub bytes: u64,
+    /// Those of its readings that were in a damaged or missing file when last read.
+    pub damaged: u64,
     /// Why the last attempt to write it failed.
     pub error: Option<String>,
 }

@@ -19,7 +19,7 @@ const BLOCKS_PER_CALL: usize = 16;
 pub struct Seam {
     pub round: Round,
     pub through: Cursor,
-    /// The log has been trimmed, or is long enough to be at any moment.
+    /// The log lacks some of the history, or is long enough to be trimmed at any moment.
     pub is_trimmable: bool,
 }
 
@@ -36,7 +36,11 @@ impl Call for ShowSeam {
         let is_trimmable = partition.read(Cursor::default(), move |logs| {
             Ok(logs.ends().readings.offset > keep || logs.readings.start()?.offset > 0)
         });
-        Ok(Seam { round: manifest.round, through: manifest.through, is_trimmable: is_trimmable.await? })
+        Ok(Seam {
+            round: manifest.round,
+            through: manifest.through,
+            is_trimmable: is_trimmable.await? || manifest.predates_log,
+        })
     }
 }
 

@@ -94,7 +94,13 @@ impl Keeper {
     pub fn status(&self) -> HistoryStatus {
         let manifest = self.history.manifest();
         let (readings, files, bytes) = (manifest.readings(), manifest.files(), manifest.bytes());
-        HistoryStatus { readings, files, bytes, error: self.trouble().clone() }
+        HistoryStatus {
+            readings,
+            files,
+            bytes,
+            damaged: self.history.damaged(),
+            error: self.trouble().clone(),
+        }
     }
 
     /// Of all that is stored now.

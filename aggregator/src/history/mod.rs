@@ -59,8 +59,8 @@ impl Settings {
         let is_needed = Log::start_of(&state_dir.join("log"), LOG_VERSION)?.offset > 0;
         // A disk that is not mounted must not pass for an empty one.
         ensure!(
-            folder.is_dir() || !is_needed,
-            "{} is missing, and the log no longer has its readings; put it back, or create it to go on without them",
+            ["manifests", "readings"].iter().any(|part| folder.join(part).is_dir()) || !is_needed,
+            "{} is missing or empty, and the log no longer has its readings; put it back, or create a folder `readings` in it to go on without them",
             folder.display()
         );
         disk::create_folder(&folder)?;

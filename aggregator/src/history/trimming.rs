@@ -22,13 +22,15 @@ type Releases = BTreeMap<u8, Cursor>;
 
 /// For as long as the node runs.
 pub async fn keep_trimming(hub: Arc<Hub>) {
-    let mut releases = Releases::new();
+    let (mut releases, mut failures) = (Releases::new(), 0u64);
     loop {
         tokio::time::sleep(hub.history.every.into()).await;
-        if let Some(home) = hub.local(HOME)
-            && let Err(error) = trim(&hub, &home, &mut releases).await
-        {
-            log::debug!("the log is not trimmed this time: {error:#}");
+        let Some(home) = hub.local(HOME) else { continue };
+        let outcome = trim(&hub, &home, &mut releases).await;
+        failures = if outcome.is_ok() { 0 } else { failures + 1 };
+        // Any takeover makes a few.
+        if let Some(error) = outcome.err().filter(|_| failures == 30) {
+            log::warn!("the log is not being trimmed: {error:#}");
         }
     }
 }

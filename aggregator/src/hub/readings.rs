@@ -1,6 +1,7 @@
 //! Stored readings, from whichever partitions have them.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use axum::body::{Body, Bytes};
@@ -8,6 +9,7 @@ use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 use tokio::sync::{Semaphore, mpsc};
 use tokio::task::spawn_blocking;
+use tokio::time::timeout;
 use tokio_stream::wrappers::ReceiverStream;
 use wattmesh_history::{Chunk, Selection};
 use wattmesh_node::disk::Cursor;
@@ -20,8 +22,10 @@ use crate::partition::Partition;
 /// The name of the call between nodes.
 pub const READINGS: &str = "readings";
 
-/// Each holds a few megabytes. Further ones wait their turn.
-static SCANS: Semaphore = Semaphore::const_new(128);
+/// A scan holds part of each file of a year. That is tens of megabytes, unless it is for one meter.
+static BROAD_SCANS: Semaphore = Semaphore::const_new(8);
+static METER_SCANS: Semaphore = Semaphore::const_new(64);
+const TURN_WITHIN: Duration = Duration::from_secs(30);
 
 pub type Chunks = BoxStream<'static, Result<Chunk>>;
 
@@ -43,13 +47,18 @@ impl Hub {
                 anyhow::Ok(chunks.map_err(Unavailable::of(partition))?)
             }
         });
-        Ok(chunks.try_flatten().boxed())
+        // So that the first failure is a refusal, and not an answer that is cut off.
+        let mut chunks = chunks.boxed();
+        let first = chunks.try_next().await?;
+        Ok(stream::iter(first.map(Ok)).chain(chunks).try_flatten().boxed())
     }
 }
 
 /// It stays one chunk ahead, and holds no thread while its reader is slow.
 pub async fn scan(partition: &Partition, selection: Selection) -> Result<Chunks> {
-    let (turn, keeper) = (SCANS.acquire().await?, partition.keeper()?);
+    let turn = if selection.meter.is_some() { &METER_SCANS } else { &BROAD_SCANS }.acquire();
+    let turn = timeout(TURN_WITHIN, turn).await.ok().context("too many queries are running")??;
+    let keeper = partition.keeper()?;
     let mut scan = partition.read(Cursor::default(), move |_| keeper.scan(selection)).await?;
     let (sender, chunks) = mpsc::channel(1);
     tokio::spawn(async move {

@@ -23,8 +23,13 @@ pub struct Checkpoints {
 impl Checkpoints {
     pub fn load<T: DeserializeOwned + Default>(folder: &Path, spacing: u64) -> Result<(Checkpoints, T)> {
         let files = ["checkpoint", "checkpoint.old"].map(|name| folder.join(name));
-        let found = files.iter().find_map(|file| snapshot::load(file, VERSION).transpose());
-        let (places, content): ([Cursor; 2], T) = found.transpose()?.unwrap_or_default();
+        let mut found = snapshot::load(&files[0], VERSION)?;
+        if found.is_none() {
+            // A damaged one must not take the older one's place at the next save.
+            _ = fs::remove_file(&files[0]);
+            found = snapshot::load(&files[1], VERSION)?;
+        }
+        let (places, content): ([Cursor; 2], T) = found.unwrap_or_default();
         Ok((Checkpoints { files, places, spacing, due: places[0].offset + spacing }, content))
     }
 

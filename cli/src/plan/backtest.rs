@@ -9,7 +9,7 @@ use wattmesh_protocol::json::AlertJson;
 use super::show::{print, table};
 use crate::client::Client;
 use crate::input::counted;
-use crate::query::Selection;
+use crate::query::{self, Selection};
 use crate::read::load_plan;
 use crate::status::Format;
 
@@ -20,13 +20,7 @@ pub struct Backtest {
     #[arg(long, value_name = "NAME", value_parser = super::name)]
     against: Option<String>,
     #[command(flatten)]
-    selection: Selection,
-    /// Only this channel
-    #[arg(long, value_name = "NAME")]
-    channel: Option<String>,
-    /// Only series with this label; it may be given several times
-    #[arg(long, value_name = "NAME=VALUE", value_parser = label)]
-    label: Vec<(String, String)>,
+    readings: query::Readings,
     /// Also list the alerts that both plans give. JSON always has them
     #[arg(long)]
     all: bool,
@@ -34,14 +28,10 @@ pub struct Backtest {
     format: Format,
 }
 
-fn label(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or("expected NAME=VALUE")
-}
-
 impl Backtest {
     pub fn run(self, client: &Client) -> Result<()> {
-        let Backtest { file, against, selection: Selection { meter, from, to }, channel, label, all, format } =
-            self;
+        let Backtest { file, against, readings, all, format } = self;
+        let query::Readings { selection: Selection { meter, from, to }, channel, label } = readings;
         // A mistake is then told with the file's name.
         load_plan(Some(&file))?;
         let readings = Readings { meter, channel, labels: label.into_iter().collect(), from, to };

@@ -39,11 +39,13 @@ pub struct Want {
     pub selection: Selection,
     /// What later rounds added is left out.
     pub as_of: Round,
+    /// Otherwise damage is an error.
+    pub skips_damage: bool,
 }
 
 impl Default for Want {
     fn default() -> Self {
-        Want { selection: Selection::default(), as_of: Round::MAX }
+        Want { selection: Selection::default(), as_of: Round::MAX, skips_damage: true }
     }
 }
 

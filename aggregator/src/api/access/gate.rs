@@ -12,6 +12,7 @@ use wattmesh_node::metrics::{Counter, Metrics};
 
 use super::browser::{self, Source};
 use super::keyring::Keyring;
+use super::sessions::Logins;
 use super::{Caller, forbidden};
 use crate::api::server::Standing;
 use crate::api::{ApiError, Failure};
@@ -33,6 +34,7 @@ pub enum Access {
 pub struct Gate {
     pub(super) keyring: Keyring,
     pub(super) is_tls: bool,
+    pub(super) logins: Logins,
     wrong_token: Counter,
     cross_site: Counter,
 }
@@ -43,7 +45,7 @@ impl Gate {
     pub fn new(hub: Arc<Hub>, root: &str, is_tls: bool, metrics: &Metrics) -> Gate {
         let [wrong_token, cross_site] =
             ["wrong_token", "cross_site"].map(|why| metrics.dropped("requests", why));
-        Gate { keyring: Keyring::new(hub, root), is_tls, wrong_token, cross_site }
+        Gate { keyring: Keyring::new(hub, root), is_tls, logins: Logins::default(), wrong_token, cross_site }
     }
 
     /// It differs by mesh and by port, since a browser keeps one jar for all ports of a host.

@@ -1,9 +1,10 @@
 //! The calls that log a browser in and out.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, PoisonError};
 
-use anyhow::Result;
-use axum::http::{HeaderMap, Method, header};
+use anyhow::{Result, anyhow};
+use axum::http::{HeaderMap, Method, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use jiff::Timestamp;
@@ -24,6 +25,25 @@ use crate::partition::writer::Writer;
 #[serde(deny_unknown_fields)]
 struct Login {
     token: String,
+}
+
+/// Each may end in a logout, which is written to the control log.
+const LOGINS_AN_HOUR: u32 = 600;
+
+/// The hour, and how often each token has logged in during it.
+#[derive(Default)]
+pub(super) struct Logins(Mutex<(i64, BTreeMap<Arc<str>, u32>)>);
+
+impl Logins {
+    fn admit(&self, token: &Arc<str>, now: Timestamp) -> bool {
+        let (hour, counts) = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if std::mem::replace(hour, now.as_second() / 3600) != *hour {
+            counts.clear();
+        }
+        let count = counts.entry(token.clone()).or_default();
+        *count = count.saturating_add(1);
+        *count <= LOGINS_AN_HOUR
+    }
 }
 
 struct WithCookie<T>(String, T);
@@ -59,6 +79,10 @@ async fn log_in(
 ) -> Result<WithCookie<Caller>, Failure> {
     let (token, began) = (token.trim(), Timestamp::now());
     let caller = gate.keyring.bearer(token).await?.ok_or_else(|| gate.refuse())?;
+    if !gate.logins.admit(&caller.name, began) {
+        let cause = anyhow!("a token may log in {LOGINS_AN_HOUR} times an hour");
+        return Err(Failure(StatusCode::TOO_MANY_REQUESTS, cause));
+    }
     let cookie = gate.keyring.cookie(&caller.name, Hash::of(token), began);
     let cookie = set_cookie(&gate, &headers, &cookie, SESSION.as_secs());
     Ok(WithCookie(cookie, Caller { session: Some(began), ..caller }))
@@ -85,5 +109,23 @@ impl Errand for LogOut {
     fn run(self, writer: &mut Writer) -> Result<()> {
         let change = writer.store.access.log_out(self.0, self.1);
         writer.propose(vec![Command::ChangeAccess(change)]).map(drop)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use wattmesh_protocol::{HOUR, timestamp};
+
+    use super::*;
+
+    #[test]
+    fn each_token_has_its_own_logins_for_each_hour() {
+        let logins = Logins::default();
+        let admitted =
+            |name: &str, time| (0..1000).filter(|_| logins.admit(&name.into(), timestamp(time))).count();
+        assert_eq!(
+            [admitted("a", 0), admitted("a", 1), admitted("b", 1), admitted("a", HOUR)],
+            [600, 0, 600, 600]
+        );
     }
 }

@@ -97,13 +97,11 @@ fn a_slow_client_holds_up_no_stop_and_is_told_that_its_answer_is_cut_short() {
     // Some 25 MB of labels and 50 MB of rows, which is more than all the buffers on their way hold.
     let labels: String = (0..15).map(|number| format!(",{number:a>199}={number:b>199}")).collect();
     let line = |(meter, minute)| {
-        format!("power,meter={meter:m>170}{labels} value=1 {}000000000\n", 1_704_067_200 + 60 * minute)
+        format!("power,meter={meter:m<170}{labels} value=1 {}000000000\n", 1_704_067_200 + 60 * minute)
     };
-    let lines: String = (0..1000).flat_map(|meter| [(meter, 0), (meter, 1)]).map(line).collect();
+    let lines: String = (0..4000).flat_map(|meter| [(meter, 0), (meter, 1)]).map(line).collect();
     fs::write(cluster.mesh.path("old.lp"), lines).unwrap();
-    for name in ["a", "b", "c", "d"] {
-        cluster.mesh.run(&["replay", "old.lp", "--name", name, "--densify=64"]);
-    }
+    cluster.mesh.run(&["replay", "old.lp", "--name=a", "--densify=64"]);
 
     let owner = cluster.owners()[1].unwrap();
     cluster.ask(1 - owner);

@@ -6,6 +6,7 @@ use std::process::Command;
 use wattmesh_tests::{Signal, assert_same, succeeds, until};
 
 use super::{eager, is_trimmed, take_checkpoints, write_much};
+use crate::feeds::{FROM_THE_BEGINNING, caught_up, create, file, output_readings};
 
 #[test]
 fn a_snapshot_of_a_running_node_restores_its_readings_alerts_and_silences() {
@@ -54,8 +55,12 @@ fn the_parquet_files_alone_restore_the_readings() {
     fs::rename(mesh.path("backup"), mesh.aggregator.state("history/readings")).unwrap();
     mesh.aggregator.start();
     assert_same(&mesh.query(&[]), &meters.written);
+    create(&mesh, "all", &[FROM_THE_BEGINNING, &file("all.csv")]);
     meters.write(5);
     mesh.assert_stores(&meters.written);
+    caught_up(&mesh, meters.written.len(), "all", 0);
+    until("the plan's rows", || output_readings(&mesh, "all.csv").len() >= meters.written.len());
+    assert_same(&output_readings(&mesh, "all.csv"), &meters.written);
     mesh.aggregator.stop();
     mesh.aggregator.start();
     assert_same(&mesh.query(&[]), &meters.written);

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use jiff::{SignedDuration, Timestamp};
 use wattmesh_tests::{
-    Mesh, PATIENCE, Parquet, assert_same, readings, shared_data, succeeds, until, until_equal,
+    Mesh, PATIENCE, Parquet, assert_same, fails, readings, shared_data, succeeds, until, until_equal,
 };
 
 use super::{bytes_in, eager, files_in, until_compacted};
@@ -118,6 +118,7 @@ fn a_damaged_file_is_counted_and_told_of_until_it_is_put_back() {
     let (left, said) =
         (readings(str::from_utf8(&query.stdout).unwrap()).len(), String::from_utf8(query.stderr).unwrap());
     assert!(left < 210 && said.contains(&format!("{} stored readings were lost", 210 - left)), "{said}");
+    assert!(fails(&mut mesh.cli(&["export", "out"])).contains("the export may lack"));
     fs::write(&file, whole).unwrap();
     assert_same(&readings(&succeeds(&mut mesh.cli(&["query"]))), &meters.written);
     assert_eq!((mesh.stored(), &mesh.status()["damaged_readings"]), (210, &0.into()));

@@ -55,7 +55,10 @@ fn the_log_stays_while_the_history_is_away_and_a_start_without_it_is_refused() {
 
     mesh.aggregator.stop();
     fs::rename(&history, &aside).unwrap();
-    assert!(fails(&mut mesh.aggregator.command()).contains("history is missing, and the log no longer has"));
+    fs::create_dir(&history).unwrap();
+    assert!(
+        fails(&mut mesh.aggregator.command()).contains("history is missing or empty, and the log no longer")
+    );
 }
 
 #[test]
