@@ -109,7 +109,7 @@ impl Area {
         is_steady.then_some(area)
     }
 
-    fn meters(&self) -> impl Iterator<Item = &Arc<str>> {
+    pub fn meters(&self) -> impl Iterator<Item = &Arc<str>> {
         self.heads.iter().chain(self.members.iter().map(|(meter, _)| meter))
     }
 }

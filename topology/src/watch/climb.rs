@@ -52,11 +52,6 @@ impl Level {
     pub fn is_convincing(&self) -> bool {
         self.voices >= 2 && self.dark.len() > self.unknown.len()
     }
-
-    /// Whether most of its meters have yet to say.
-    pub fn is_premature(&self) -> bool {
-        self.awaited >= self.dark.len()
-    }
 }
 
 impl Seed {
@@ -67,6 +62,11 @@ impl Seed {
             _ => (start + grain, meter.newest().unwrap_or(told)),
         };
         Seed { start, until: spell.end.unwrap_or(until), has_ended: spell.end.is_some(), probe, grain }
+    }
+
+    /// Whether most of the level's meters have yet to say, or some have and the readings are only at `newest`.
+    pub fn is_too_soon(&self, level: &Level, newest: Millis) -> bool {
+        level.awaited >= level.dark.len() || (level.awaited > 0 && newest <= self.probe)
     }
 
     /// A level for each element of the way that all supply of its first passes through.
@@ -108,9 +108,9 @@ impl Seed {
                 match meter.map_or(Verdict::Unknown, |meter| self.judge(meter)) {
                     Verdict::Live => return None,
                     Verdict::Unknown => {
-                        let is_awaited =
-                            |meter: &Meter| meter.newest() >= Some(self.start - TOGETHER - meter.grain);
-                        level.awaited += usize::from(meter.is_some_and(is_awaited));
+                        level.awaited += usize::from(
+                            meter.is_some_and(|meter| meter.reported_until(self.start - TOGETHER)),
+                        );
                         level.unknown.push(name.clone());
                         continue;
                     }

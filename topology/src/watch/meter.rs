@@ -62,6 +62,10 @@ impl Meter {
         self.known.map(|(_, newest)| newest)
     }
 
+    pub fn reported_until(&self, time: Millis) -> bool {
+        self.newest() >= Some(time - self.grain)
+    }
+
     /// Returns the starts of the spells that have become telling.
     pub fn take(
         &mut self,

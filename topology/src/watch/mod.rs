@@ -240,9 +240,8 @@ impl Watch {
         news: &mut Vec<Alert>,
     ) {
         let Watch { meters, outages, tracer, newest, .. } = self;
-        let may_wait = turns < MAX_TURNS && *newest < start + ALL_HAVE_TOLD;
-        if outages.investigate(&mut Scene { grids, meters, tracer }, (name, start), may_wait, news).is_some()
-        {
+        let newest = Some(*newest).filter(|&newest| turns < MAX_TURNS && newest < start + ALL_HAVE_TOLD);
+        if outages.investigate(&mut Scene { grids, meters, tracer }, (name, start), newest, news).is_some() {
             self.put_off.insert(name.clone(), start);
             self.wait(Task::Investigate(start, name.clone(), turns + 1));
         } else {
@@ -277,7 +276,7 @@ impl Watch {
             ),
             _ => return,
         };
-        for (name, _) in sites(grids, alert) {
+        for (name, site) in sites(grids, alert) {
             let meter = self.meters.entry(name.clone()).or_default();
             // Its gas may stop while its power goes on.
             if alert.kind != AlertKind::Offline
@@ -292,8 +291,9 @@ impl Watch {
                 None => meter.spells.push_back_mut(Spell::new(sign.clone(), alert.start)),
             };
             spell.end = alert.end;
-            if is_telling && spell.told.is_none() {
-                spell.told = Some(alert.raised);
+            let has_told = is_telling && spell.told.is_none();
+            spell.told = spell.told.or(has_told.then_some(alert.raised));
+            if has_told || (alert.revision == 1 && site.may_be_feeder()) {
                 self.wait(Task::Investigate(alert.start, name.clone(), 0));
             }
             heard.insert(name.clone());
@@ -364,11 +364,9 @@ impl Watch {
             let until = alert.end.or(own).unwrap_or(*newest) - grace;
             // One that is raised after the supply is back is of a new loss, however soon that began.
             let until = if kind == Offline { until.max(raised) } else { until };
-            // A meter that often reads zero may have begun to before it was cut off.
-            let mut hours = (start..raised).step_by(HOUR as usize).take(72).chain([raised]);
             let is_cut_off = is_of_supply(kind)
-                && (outages.cover(name, start, TOGETHER.max(raised - start), until)
-                    || hours.any(|time| was_switched_off(&mut scene, name, time, until)));
+                && (outages.cover(name, start..raised, until)
+                    || was_switched_off(&mut scene, name, start..raised, until));
             let mut area = |time| Area::of(&mut scene, name, time).map(|area| area.fingerprint);
             let times = [start - TOGETHER, start, start.midpoint(raised), raised + TOGETHER];
             is_cut_off

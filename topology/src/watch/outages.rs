@@ -1,6 +1,7 @@
 //! Names the element below which meters have gone dark together, and keeps its alert.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::Range;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -8,12 +9,13 @@ use wattmesh_protocol::{Alert, AlertKind, DAY, HOUR, MINUTE, Millis, Scope, Seve
 
 use super::balances::Area;
 use super::climb::{Level, Seed, TOGETHER};
-use super::meter::Sign;
+use super::meter::{Meter, Sign};
 use super::{Meters, Scene, Site, title};
 use crate::{Kind, Moment, Node};
 
 /// A record of switching and a meter's clock may differ by this much.
 const SKEW: Millis = 10 * MINUTE;
+const PROBED_HOURS: usize = 72;
 const LISTED_METERS: usize = 1000;
 const LISTED_ELEMENTS: usize = 50;
 /// So many are remembered after their end, for the meters whose readings come late.
@@ -38,52 +40,58 @@ struct Outage {
 /// Most of the meters that could tell have yet to report.
 pub struct TooSoon;
 
-/// Whether the map says that the meter lost its supply about then, and had yet to get it back by `until`.
-pub fn was_switched_off(scene: &mut Scene<'_>, meter: &str, start: Millis, until: Millis) -> bool {
-    let lead = scene.meters.get(meter).map_or(SKEW, |meter| meter.grain.max(SKEW));
+/// Whether the map says that the meter had no supply at some time from a problem's start to its discovery, and had yet
+/// to get it back by `until`. A meter that often reads zero may have begun to before it was cut off.
+pub fn was_switched_off(scene: &mut Scene<'_>, meter: &str, times: Range<Millis>, until: Millis) -> bool {
+    let (Range { start, end }, lead) =
+        (times, scene.meters.get(meter).map_or(SKEW, |meter| meter.grain.max(SKEW)));
     let mut is_on = |time| {
         let site = Site::of(scene.grids, meter, time);
         site.map(|Site { grid, vertex, .. }| scene.tracer.is_energised(grid, vertex))
     };
     // A grid that lacks its source must not hide every alert.
     let was_on = [start - 2 * HOUR, start - 2 * DAY].into_iter().any(|time| is_on(time) == Some(true));
-    was_on
-        && [start, start + lead, start - SKEW].into_iter().any(|time| is_on(time) == Some(false))
-        && (until <= start + lead || is_on(until) == Some(false))
+    let hours = (start..end).step_by(HOUR as usize).take(PROBED_HOURS);
+    let probes = [start, start - SKEW, start + lead].into_iter().chain(hours).chain([end]);
+    let last_off = probes.filter(|&time| was_on && is_on(time) == Some(false)).max();
+    last_off.is_some_and(|off| until <= off || is_on(until) == Some(false))
 }
 
 impl Outages {
-    /// Looks into the meter's telling spell that starts then. If it `may_wait` and is too soon, nothing changes.
+    /// Looks into the meter's spell that starts then. It may be put off only if it is told how far the readings are.
     pub fn investigate(
         &mut self,
         scene: &mut Scene<'_>,
         (name, start): (&Arc<str>, Millis),
-        may_wait: bool,
+        newest: Option<Millis>,
         news: &mut Vec<Alert>,
     ) -> Option<TooSoon> {
-        let meter = scene.meters.get(name)?;
-        let spell = meter.spells.iter().find(|spell| spell.start == start && spell.told.is_some())?.clone();
-        let (seed, told) = (Seed::new(meter, &spell), spell.told?);
-        let is_feeder = !matches!(spell.sign, Sign::Unheard(_)) && Area::of(scene, name, start).is_some();
-        let known = self
-            .0
-            .iter_mut()
-            .rev()
-            .find(|one| one.touches(name, start, TOGETHER) || one.touches(name, told, 0));
-        if let Some(outage) = known {
-            if !is_feeder && start <= outage.alert.start + TOGETHER && outage.dark.insert(name.clone()) {
-                outage.witnesses.insert(name.clone(), (start, spell.end));
+        let (area, meter) = (Area::of(scene, name, start), scene.meters.get(name)?);
+        let spell = meter.spells.iter().find(|spell| spell.start == start && spell.told.is_some());
+        if let Some(area) =
+            area.filter(|_| !spell.is_some_and(|spell| matches!(spell.sign, Sign::Unheard(_))))
+        {
+            // The meters below a feeder tell better where the cut is, but a silent one takes its time.
+            let has_stopped =
+                |meter: &Meter| meter.reported_until(start - TOGETHER) && meter.newest() <= Some(start);
+            let mut others =
+                area.meters().filter(|other| *other != name).filter_map(|other| scene.meters.get(other));
+            return (newest.is_some() && others.any(has_stopped)).then_some(TooSoon);
+        }
+        let (seed, end, told) = (Seed::new(meter, spell?), spell?.end, spell?.told?);
+        if let Some(outage) = self.0.iter_mut().rev().find(|one| one.touches(name, start..told)) {
+            if start <= outage.alert.start + TOGETHER && outage.dark.insert(name.clone()) {
+                outage.witnesses.insert(name.clone(), (start, end));
                 outage.has_grown = true;
             }
-        } else if ![start, told].into_iter().any(|time| was_switched_off(scene, name, time, time)) {
+        } else if !was_switched_off(scene, name, start..told, start) {
             let site = Site::of(scene.grids, name, start)?;
             let way = scene.tracer.upstream(site.grid, site.vertex);
             let levels = seed.climb(site.grid, &way, scene.meters, scene.tracer);
-            if may_wait && levels.last()?.is_premature() {
+            if newest.zip(levels.last()).is_some_and(|(newest, top)| seed.is_too_soon(top, newest)) {
                 return Some(TooSoon);
             }
-            // The spells of the meters below a feeder tell better where the cut is.
-            let outage = Outage::new(&site, &way, levels).filter(|_| !is_feeder)?;
+            let outage = Outage::new(&site, &way, levels)?;
             outage.dark.iter().for_each(|name| mark(scene.meters, name, start));
             self.add(outage, news);
         }
@@ -141,17 +149,20 @@ impl Outages {
     /// Resolves those that a record which came late shows to be switching.
     pub fn reconsider(&mut self, scene: &mut Scene<'_>, news: &mut Vec<Alert>) {
         for outage in self.0.iter_mut().filter(|outage| outage.alert.is_firing()) {
-            if outage.witnesses.iter().all(|(name, &(start, _))| was_switched_off(scene, name, start, start))
+            if outage
+                .witnesses
+                .iter()
+                .all(|(name, &(start, _))| was_switched_off(scene, name, start..start, start))
             {
                 news.push(outage.end(outage.alert.start, ". It has since been recorded as switching"));
             }
         }
     }
 
-    /// Whether an outage touched the meter at `start` or within `lead` after it, and lasted to `until`.
-    pub fn cover(&self, meter: &str, start: Millis, lead: Millis, until: Millis) -> bool {
+    /// Whether an outage touched the meter between a problem's start and its discovery, and lasted to `until`.
+    pub fn cover(&self, meter: &str, times: Range<Millis>, until: Millis) -> bool {
         let lasted = |outage: &Outage| outage.alert.end.is_none_or(|end| end >= until);
-        self.0.iter().rev().any(|outage| outage.touches(meter, start, lead) && lasted(outage))
+        self.0.iter().rev().any(|outage| outage.touches(meter, times.clone()) && lasted(outage))
     }
 }
 
@@ -214,9 +225,11 @@ impl Outage {
         })
     }
 
-    fn touches(&self, meter: &str, start: Millis, lead: Millis) -> bool {
+    fn touches(&self, meter: &str, times: Range<Millis>) -> bool {
         let Alert { start: began, end, .. } = self.alert;
-        start >= began - lead && end.is_none_or(|end| start <= end) && self.touched.contains(meter)
+        began <= times.end.max(times.start + TOGETHER)
+            && end.is_none_or(|end| times.start <= end)
+            && self.touched.contains(meter)
     }
 
     fn revise(&mut self) -> Alert {

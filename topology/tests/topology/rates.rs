@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
-use wattmesh_protocol::{Alert, AlertKind, Scope, Severity};
+use wattmesh_protocol::{Alert, AlertKind, HOUR, Scope, Severity};
 use wattmesh_tests::street::{DAY, Faults, HEAD, Line, Street};
 use wattmesh_topology::Edit;
 
@@ -170,14 +170,17 @@ fn a_clean_year_with_a_late_agent_and_holes_has_no_alert() {
             .map(|_| (random.usize(..56), random.usize(..365 * DAY), random.usize(1..2 * DAY)))
             .collect();
         rig.run(365 * DAY, DAY, &Faults::default());
-        for kind in [AlertKind::Outage, AlertKind::Imbalance] {
-            rig.of_kind(kind)
-                .iter()
-                .for_each(|alert| println!("seed {seed}: {} {}", alert.start, alert.message));
-            rates.count(&format!("years with no {}", kind.name()), rig.of_kind(kind).is_empty());
-        }
+        // Neighbours that fall silent in the same hour are what an outage looks like, whatever the cause.
+        let is_of_holes = |alert: &Alert| {
+            rig.loses.iter().filter(|(_, start, _)| (millis(*start) - alert.start).abs() <= 2 * HOUR).count()
+                >= 2
+        };
+        let outages = rig.of_kind(AlertKind::Outage);
+        rates.count("no outage", outages.is_empty());
+        rates.count("no outage but for holes that coincide", outages.into_iter().all(is_of_holes));
+        rates.count("no imbalance", rig.of_kind(AlertKind::Imbalance).is_empty());
     }
     if !rates.0.is_empty() {
-        rates.expect(&[("years with no outage", 0.9), ("years with no imbalance", 0.9)]);
+        rates.expect(&[("no outage but for holes that coincide", 0.9), ("no imbalance", 1.0)]);
     }
 }
