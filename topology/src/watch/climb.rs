@@ -18,6 +18,8 @@ pub struct Seed {
     /// It is known to have lasted until then.
     until: Millis,
     has_ended: bool,
+    /// Another spell that had ended by then is of another time.
+    core: Millis,
     /// A reading from then on is surely of the time in question.
     probe: Millis,
     grain: Millis,
@@ -57,16 +59,17 @@ impl Level {
 impl Seed {
     pub fn new(meter: &Meter, spell: &Spell) -> Seed {
         let (start, grain, told) = (spell.start, meter.grain, spell.told.unwrap_or(spell.start));
-        let (probe, until) = match spell.sign {
-            Sign::Unheard(_) => (start.midpoint(told), told),
-            _ => (start + grain, meter.newest().unwrap_or(told)),
+        let (core, probe, until) = match spell.sign {
+            Sign::Unheard(_) => (start.midpoint(told), start.midpoint(told), told),
+            _ => (start, start + grain, meter.newest().unwrap_or(told)),
         };
-        Seed { start, until: spell.end.unwrap_or(until), has_ended: spell.end.is_some(), probe, grain }
+        Seed { start, until: spell.end.unwrap_or(until), has_ended: spell.end.is_some(), core, probe, grain }
     }
 
-    /// Whether most of the level's meters have yet to say, or some have and the readings are only at `newest`.
+    /// Whether most of the level's meters have yet to say, or the next reading after `newest` will narrow an outage.
     pub fn is_too_soon(&self, level: &Level, newest: Millis) -> bool {
-        level.awaited >= level.dark.len() || (level.awaited > 0 && newest <= self.probe)
+        level.awaited >= level.dark.len()
+            || (level.is_convincing() && level.awaited > 0 && newest <= self.probe)
     }
 
     /// A level for each element of the way that all supply of its first passes through.
@@ -131,7 +134,7 @@ impl Seed {
     fn judge<'a>(&self, meter: &'a Meter) -> Verdict<'a> {
         let lasts_past = |spell: &Spell, time| spell.end.is_none_or(|end| end > time);
         let is_near = |spell: &&Spell| {
-            let overlaps = lasts_past(spell, self.start) && !(self.has_ended && spell.start >= self.until);
+            let overlaps = lasts_past(spell, self.core) && !(self.has_ended && spell.start >= self.until);
             spell.told.is_some() && overlaps && (spell.start - self.start).abs() <= TOGETHER
         };
         if let Some(spell) = meter.spells.iter().find(is_near) {

@@ -167,6 +167,7 @@ fn agents_that_go_offline_together_are_one_outage_and_one_alone_is_not() {
     mesh.agent.start();
     other.start();
     until("its end", || mesh.alerts("outage", &["--firing"]).is_empty());
+    until("both to be back", || mesh.status()["agents"]["other"]["offline"] == false);
     assert!(mesh.alerts("offline", &[]).is_empty());
 
     mesh.agent.kill();
