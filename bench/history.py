@@ -36,7 +36,8 @@ def feed(site: Mesh, meters: int, each: int) -> None:
             times = first + STEP_S * np.tile(np.arange(start, start + TOGETHER), meters)
             kw = sizes * (1.5 + np.sin(times * 2 * np.pi / 86_400)) * noise.uniform(0.9, 1.1, len(times))
             kw[noise.random(len(kw)) < 1e-4] *= 20
-            pipe.write(pl.DataFrame([names, times, kw.round(3)]).write_csv(include_header=False).encode())
+            table = pl.DataFrame({"meter": names, "time": times, "kw": kw.round(3)})
+            pipe.write(table.write_csv(include_header=False).encode())
 
 
 def median_ms(work: Callable[[str], object], meters: int) -> float:
@@ -68,8 +69,8 @@ def measure(site: Mesh, meters: int, each: int) -> None:
 
     assert get("/api/v1/readings?meter=meter-0000001").count(b"\n") == each + 1
     alerts = get("/api/v1/alerts").splitlines()
-    paths = ["/api/v1/readings?meter={}", "/", "/alerts", "/alerts?state=all", "/meters", "/meters?search={}"]
-    paths += ["/meters/show?meter={}", "/mesh", "/plans", "/datasets", "/grid"]
+    paths = ["/api/v1/readings?meter={}", "/", "/alerts", "/alerts?state=all", "/meters", "/meters?search=none"]
+    paths += ["/meters/show?meter={}", "/meters/show?meter={}&last=365d", "/mesh", "/plans", "/datasets", "/grid"]
     paths += [f"/alerts/{json.loads(alert)['id']}" for alert in alerts[-1:]]
     works: dict[str, Callable[[str], object]] = {"`wattmesh query --meter`": lambda meter: site.command("query", "--meter", meter)}
     for path in paths:
