@@ -1,6 +1,7 @@
 //! Reads the history in its order, as it was at one round, however long that takes.
 
 use std::sync::Arc;
+use std::thread;
 
 use anyhow::Result;
 
@@ -8,9 +9,12 @@ use crate::file::Want;
 use crate::history::{History, Replaced};
 use crate::manifest::File;
 use crate::merge::Merge;
-use crate::sheet::{Place, Round, overlap, year_of};
+use crate::sheet::{Place, Round, Sheets, overlap, year_of};
 use crate::tail::Sorted;
 use crate::{Chunk, Selection};
+
+/// Threads, for the cores and for the round trips to S3.
+const AT_ONCE: usize = 4;
 
 pub struct Scan {
     history: Arc<History>,
@@ -79,9 +83,23 @@ impl Scan {
         if std::mem::replace(&mut self.year, year) != year {
             self.place = None;
         }
-        let sheets = |file| self.history.sheets(file, &self.want, self.place.as_ref());
-        let mut sources = files.filter(|file| file.year() == year).map(sheets).collect::<Result<Vec<_>>>()?;
+        let mut sources = self.open_files(&files.filter(|file| file.year() == year).collect::<Vec<_>>())?;
         sources.push(self.tail.sheets(year, *as_of));
         Merge::new(sources, self.place.clone()).map(Some)
+    }
+
+    /// Reads the first sheet of each, several at once. For one meter that is all the work there is.
+    fn open_files(&self, files: &[&File]) -> Result<Vec<Sheets>> {
+        let (history, want, place) = (&self.history, &self.want, self.place.as_ref());
+        let open = |file: &&File| {
+            let mut sheets = history.sheets(file, want, place)?;
+            Ok(Box::new(sheets.next().into_iter().chain(sheets)) as Sheets)
+        };
+        thread::scope(|scope| {
+            let shares = files.chunks(files.len().div_ceil(AT_ONCE).max(1));
+            let threads: Vec<_> =
+                shares.map(|share| scope.spawn(|| share.iter().map(open).collect::<Vec<_>>())).collect();
+            threads.into_iter().flat_map(|thread| thread.join().expect("a panic ends the process")).collect()
+        })
     }
 }

@@ -1,5 +1,6 @@
 //! Reads the wanted part of one row group.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
@@ -12,11 +13,16 @@ use parquet::data_type::{DataType, DoubleType, Int32Type, Int64Type};
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::serialized_reader::SerializedPageReader;
 use wattmesh_protocol::{Flags, Millis, Run, Series, SeriesId};
+use zstd::bulk::Decompressor;
+use zstd::zstd_safe::get_frame_content_size;
 
 use super::runs::Runs;
 use super::{Column, KINDS, SCHEMA};
 use crate::Selection;
 use crate::sheet::{Place, Round, Sheet, identity, overlap};
+
+/// Parquet's own limit.
+const MAX_PAGE_BYTES: u64 = i32::MAX as u64;
 
 pub struct Group {
     pub(super) start: u64,
@@ -73,7 +79,8 @@ impl Group {
     /// An error means that it is damaged.
     pub fn read(&self, bytes: Bytes, want: &Want) -> Result<Sheet> {
         ensure!(crc32fast::hash(&bytes) == self.checksum, "a row group has the wrong checksum");
-        let (columns, mut sheet) = (Columns { group: self, bytes }, Sheet::default());
+        let (columns, mut sheet) =
+            (Columns { group: self, bytes, zstd: Decompressor::new()?.into() }, Sheet::default());
         let spans = columns.series(&want.selection)?;
         let Some(((_, first), (_, last))) = spans.first().zip(spans.last()) else { return Ok(sheet) };
         let rows = first.start..last.end;
@@ -85,7 +92,7 @@ impl Group {
             .runs(Column::Flags, Some(4))?
             .spread(rows.clone(), |cell| Flags::from_bits_retain(cell[0]));
         let weights = match columns.runs(Column::Weight, Some(8))? {
-            weights if weights.cells == [&1f64.to_le_bytes()[..]] => Vec::new(),
+            weights if weights.is_all(&1f64.to_le_bytes()) => Vec::new(),
             weights => {
                 weights.spread(rows.clone(), |cell| f64::from_le_bytes(cell.try_into().unwrap_or_default()))
             }
@@ -112,62 +119,79 @@ impl Group {
 struct Columns<'a> {
     group: &'a Group,
     bytes: Bytes,
+    zstd: RefCell<Decompressor<'static>>,
 }
 
 impl Columns<'_> {
     /// The wanted series, each with its rows.
     fn series(&self, wanted: &Selection) -> Result<Vec<(Series, Range<usize>)>> {
         let text = |column| self.runs(column, None);
+        let (meters, mut spans) = (text(Column::Meter)?, Vec::new());
         let columns = [
-            text(Column::Meter)?,
             text(Column::Channel)?,
             text(Column::Unit)?,
             text(Column::Kind)?,
             text(Column::Labels)?,
             self.runs(Column::Thinned, Some(4))?,
         ];
-        let (mut spans, mut row) = (Vec::new(), 0);
-        while row < self.group.rows {
-            let (meter, end) = columns[0].at(row);
-            if wanted.meter.as_ref().is_some_and(|wanted| wanted.as_bytes() != meter) {
-                row = end;
-                continue;
+        let is_wanted = |meter: &[u8]| wanted.meter.as_ref().is_none_or(|wanted| wanted.as_bytes() == meter);
+        for (meter, mut rows) in meters.iter().filter(|(meter, _)| is_wanted(meter)) {
+            let meter: Arc<str> = str::from_utf8(meter)?.into();
+            while !rows.is_empty() {
+                let cells = columns.each_ref().map(|column| column.at(rows.start));
+                let end = cells.iter().fold(rows.end, |first, &(_, end)| first.min(end));
+                let [channel, unit, kind, labels, thinned] = cells.map(|(cell, _)| cell);
+                let series = Series {
+                    meter: meter.clone(),
+                    channel: str::from_utf8(channel)?.into(),
+                    unit: str::from_utf8(unit)?.into(),
+                    kind: KINDS
+                        .iter()
+                        .find(|(_, name)| name.as_bytes() == kind)
+                        .context("a kind is unknown")?
+                        .0,
+                    labels: serde_json::from_slice::<BTreeMap<_, _>>(labels)?.into_iter().collect(),
+                    thinned: thinned[0] != 0,
+                };
+                spans.extend(wanted.takes(&series).then_some((series, rows.start..end)));
+                rows.start = end;
             }
-            let cells = columns.each_ref().map(|column| column.at(row));
-            let end = cells.iter().fold(end, |first, &(_, end)| first.min(end));
-            let [meter, channel, unit, kind, labels, thinned] = cells.map(|(cell, _)| &cell[..]);
-            let series = Series {
-                meter: str::from_utf8(meter)?.into(),
-                channel: str::from_utf8(channel)?.into(),
-                unit: str::from_utf8(unit)?.into(),
-                kind: KINDS.iter().find(|(_, name)| name.as_bytes() == kind).context("a kind is unknown")?.0,
-                labels: serde_json::from_slice::<BTreeMap<_, _>>(labels)?.into_iter().collect(),
-                thinned: thinned[0] != 0,
-            };
-            spans.extend(wanted.takes(&series).then_some((series, row..end)));
-            row = end;
         }
         Ok(spans)
     }
 
-    fn pages(&self, column: Column) -> Result<SerializedPageReader<Bytes>> {
+    fn pages(&self, column: Column, compression: Compression) -> Result<SerializedPageReader<Bytes>> {
         let (sizes, index) = (&self.group.sizes, column as usize);
         let (start, size) = (sizes[..index].iter().map(|&size| size as usize).sum::<usize>(), sizes[index]);
         let bytes = Some(start..start + size as usize).filter(|range| range.end <= self.bytes.len());
         let bytes = self.bytes.slice(bytes.context("a row group is cut short")?);
         let metadata = ColumnChunkMetaData::builder(SCHEMA.column(index))
-            .set_compression(Compression::ZSTD(ZstdLevel::default()))
+            .set_compression(compression)
             .set_total_compressed_size(size.into());
         Ok(SerializedPageReader::new(Arc::new(bytes), &metadata.build()?, self.group.rows, None)?)
     }
 
+    /// They share one decompressor, since making one takes longer than a short page does.
     fn runs(&self, column: Column, size: Option<usize>) -> Result<Runs> {
-        Runs::of(&self.pages(column)?.take(3).collect::<Result<Vec<_>, _>>()?, size, self.group.rows)
+        let mut pages = self.pages(column, Compression::UNCOMPRESSED)?;
+        let mut next = || {
+            let page = pages.next().context("a column has too few pages")??;
+            let size =
+                get_frame_content_size(page.buffer()).ok().flatten().filter(|&size| size <= MAX_PAGE_BYTES);
+            anyhow::Ok(
+                self.zstd
+                    .borrow_mut()
+                    .decompress(page.buffer(), size.context("a page is malformed")? as usize)?,
+            )
+        };
+        Runs::of(next()?, &next()?, size, self.group.rows)
     }
 
     fn numbers<T: DataType>(&self, column: Column, rows: &Range<usize>) -> Result<Vec<T::T>> {
-        let mut reader =
-            ColumnReaderImpl::<T>::new(SCHEMA.column(column as usize), Box::new(self.pages(column)?));
+        let mut reader = ColumnReaderImpl::<T>::new(
+            SCHEMA.column(column as usize),
+            Box::new(self.pages(column, Compression::ZSTD(ZstdLevel::default()))?),
+        );
         let mut numbers = Vec::with_capacity(rows.len());
         reader.skip_records(rows.start)?;
         reader.read_records(rows.len(), None, None, &mut numbers)?;
