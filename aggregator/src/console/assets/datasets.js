@@ -1,8 +1,12 @@
 // Uploads files, starts a replay, and keeps up with one that runs.
 
-import { api, element, refresh } from "./console.js";
+import { api, element, find, messageOf, must, refresh } from "./console.js";
 
-/** Only this older interface tells how much has been sent. */
+/**
+ * Only this older interface tells how much has been sent.
+ * @param {File} file @param {HTMLProgressElement} bar @param {AbortSignal} signal
+ * @returns {Promise<Dataset>}
+ */
 function send(file, bar, signal) {
   return new Promise((resolve, reject) => {
     const request = new XMLHttpRequest();
@@ -18,26 +22,30 @@ function send(file, bar, signal) {
   });
 }
 
-/** The dataset, unless it was refused or given up. */
+/**
+ * The dataset, unless it was refused or given up.
+ * @param {File} file @param {DOMStringMap} limits
+ */
 async function upload(file, { most, mostText }) {
   const [bar, stop] = [element("progress", { max: file.size, value: 0, ariaLabel: "Sent" }), new AbortController()];
   const button = element("button", { className: "small", onclick: () => { stop.abort(); row.remove(); } }, "Cancel");
   const row = element("div", { className: "card upload" }, element("b", {}, file.name), bar, button);
-  document.getElementById("uploads").append(row);
+  find("#uploads").append(row);
   try {
-    if (file.size > most) throw new Error(`A dataset is at most ${mostText}; gzip makes one smaller.`);
+    if (file.size > Number(most)) throw new Error(`A dataset is at most ${mostText}; gzip makes one smaller.`);
     const dataset = await send(file, bar, stop.signal);
     row.remove();
     return dataset;
   } catch (error) {
-    bar.replaceWith(element("span", { className: "problem", role: "alert" }, error.message));
+    bar.replaceWith(element("span", { className: "problem", role: "alert" }, messageOf(error)));
     button.textContent = "Dismiss";
   }
 }
 
 const drop = document.getElementById("drop");
 if (drop) {
-  const input = drop.querySelector("input");
+  const input = must(drop.querySelector("input"));
+  /** @param {File[]} files */
   const take = async (files) => {
     for (const file of files) {
       const dataset = await upload(file, input.dataset);
@@ -47,7 +55,7 @@ if (drop) {
     }
   };
   input.onchange = () => {
-    take([...input.files]);
+    take([...must(input.files)]);
     input.value = "";
   };
   // A file that misses its target would take the page's place.
@@ -59,20 +67,20 @@ if (drop) {
   document.ondrop = (event) => {
     event.preventDefault();
     drop.classList.remove("over");
-    take([...event.dataTransfer.files]);
+    take([...must(event.dataTransfer).files]);
   };
 }
 
 document.getElementById("replay")?.addEventListener("submit", async (event) => {
   event.preventDefault();
-  const form = event.target;
-  const filled = [...form.elements].filter(({ name, value }) => name && value !== "");
+  const form = find("#replay", HTMLFormElement);
+  const filled = /** @type {HTMLInputElement[]} */ ([...form.elements]).filter(({ name, value }) => name && value !== "");
   const settings = filled.map(({ name, type, value }) => [name, type === "number" ? Number(value) : value]);
   try {
     await api("POST", `/api/v1/datasets/${form.dataset.dataset}/replay`, Object.fromEntries(settings));
     location.assign("/datasets");
   } catch (error) {
-    form.querySelector(".problem").replaceChildren(error.message);
+    find("#replay .problem").replaceChildren(messageOf(error));
   }
 });
 

@@ -1,6 +1,7 @@
-import { api } from "./console.js";
+import { api, find, messageOf } from "./console.js";
 
-const form = document.getElementById("login");
+const form = find("#login");
+const input = find("#login [name=token]", HTMLInputElement);
 
 /** A link to this page may lead on within the console, and nowhere else. */
 function goOn() {
@@ -8,20 +9,22 @@ function goOn() {
   location.replace(next?.origin === location.origin ? next.href : "/");
 }
 
+/** @param {string} token */
 async function logIn(token) {
   try {
     await api("POST", "/api/v1/session", { token: token.trim() });
     goOn();
   } catch (error) {
-    const cause = error.status === 401 ? "That token is wrong, or has been revoked." : error.message;
-    form.querySelector(".problem").replaceChildren(cause);
-    form.elements.token.select();
+    const isWrong = error instanceof Error && "status" in error && error.status === 401;
+    const cause = isWrong ? "That token is wrong, or has been revoked." : messageOf(error);
+    find("#login .problem").replaceChildren(cause);
+    input.select();
   }
 }
 
 form.addEventListener("submit", (event) => {
   event.preventDefault();
-  logIn(form.elements.token.value);
+  logIn(input.value);
 });
 
 // A link may bring a token after its "#", which a browser sends to no server.
