@@ -81,6 +81,13 @@ impl Reading<'_> {
         })
     }
 
+    fn says_closed(&self) -> bool {
+        self.table
+            .columns
+            .iter()
+            .any(|name| ["closed", "is_closed", "open", "is_open"].contains(&name.as_str()))
+    }
+
     /// The error is what could not be read.
     fn coordinates(&self, row: Row<'_>) -> Option<Result<Value, String>> {
         if let Some(cell) = row.filled(self.layout.geometry).filter(|cell| !sheet::is_missing(cell)) {
@@ -94,7 +101,7 @@ impl Reading<'_> {
         }
     }
 
-    fn attributes(&self, row: Row<'_>) -> Result<Attributes> {
+    fn attributes(&self, row: Row<'_>, kind: Kind) -> Result<Attributes> {
         let mut attributes = Attributes::new();
         for &column in &self.layout.attributes {
             let (name, cell) = (self.table.columns[column].as_str(), row.get(column));
@@ -112,6 +119,10 @@ impl Reading<'_> {
                 "in_service" | "inservice" => (IN_SERVICE, Value::Flag(flag(words::flag(cell))?)),
                 "state" | "status" | "position" if let Some(is_closed) = words::is_closed(cell) => {
                     (CLOSED, Value::Flag(is_closed))
+                }
+                // It would otherwise pass for closed.
+                "state" | "status" | "position" if kind == Kind::Switch && !self.says_closed() => {
+                    bail!("its {name} is {cell:?}; use open or closed")
                 }
                 _ if let Some(value) = words::value(words::without_unit(cell, name), self.decimal) => {
                     (name, value)
@@ -177,7 +188,7 @@ impl Builder {
         let (kind, mut ends) = (reading.kind(row)?, reading.ends(row)?);
         let mut element = Element::vertex(reading.id(row, kind, &ends)?, kind);
         element.name = row.filled(layout.name).map(|name| name.replace(char::is_control, " "));
-        element.attributes = reading.attributes(row)?;
+        element.attributes = reading.attributes(row, kind)?;
         match reading.coordinates(row) {
             Some(Ok(value)) => _ = element.attributes.insert(COORDINATES.into(), value),
             Some(Err(text)) => {
@@ -215,9 +226,12 @@ impl Builder {
             return self.add(Element { from: Some(from), to: Some(to), ..element }, origin).map(drop);
         }
         ensure!(
-            ends.len() != 1 || layout.ends.len() == 1 || kind != Kind::Switch,
+            ends.len() != 1 || layout.ends.len() == 1 || ![Kind::Switch, Kind::Transformer].contains(&kind),
             "it has only one of its ends"
         );
+        if ends.is_empty() && layout.ends.len() == 1 && kind != Kind::Bus && layout.kind.is_none() {
+            self.report.add(Action::Implausible, &origin, &id, "it names no bus".into());
+        }
         let place = self.add(element, origin.clone())?;
         if let Some(cut) = cut {
             let is_same = *self.cuts.entry(place).or_insert_with(|| cut.clone()) == cut;

@@ -75,7 +75,7 @@ impl Import {
             } else if is_beside_the_point(&stem) {
                 self.builder
                     .report
-                    .note(format!("{title} is left out, as it says nothing of the grid's shape"));
+                    .note(format!("{title} is left out, as it says nothing of the AC grid's shape"));
             } else {
                 self.bytes(&stem, &title, &read(&path).with_context(|| format!("cannot read {title}"))?)?;
             }

@@ -124,9 +124,10 @@ impl Layout {
             }
         }
         let is_of_meters = ends_in(&table.name, "meter");
+        let named_kind = words::kind_where(|word| ends_in(&table.name, word));
         layout.meter = free.take(METER).or_else(|| is_of_meters.then(|| free.take(&["id", "name"]))?);
         if layout.meter.is_some()
-            && (is_of_meters || free.find(&["id", "index", "kind", "type"]).is_none())
+            && (is_of_meters || named_kind.is_none() && free.find(&["id", "index", "kind", "type"]).is_none())
             && let Some(at) = free.take(AT)
         {
             layout.ends.push(("vertex", at));
@@ -134,13 +135,12 @@ impl Layout {
         }
 
         let index = free.index().inspect(|&column| free.0[column] = None);
-        if let Some([from, to]) = free.take_both(FROM, TO) {
+        if let Some([from, to]) = free.take_both(FROM, TO).or_else(|| free.take_both(&["bus1"], &["bus2"])) {
             layout.ends = vec![("from", from), ("to", to)];
         }
         for (end, name) in [("hv", "hvbus"), ("mv", "mvbus"), ("lv", "lvbus")] {
             layout.ends.extend(free.take(&[name]).map(|column| (end, column)));
         }
-        let named_kind = words::kind_where(|word| ends_in(&table.name, word));
         let own_id = named_kind.map_or("id".into(), |kind| format!("{}id", kind.name()));
         layout.id = free.take(&["id", &own_id]).or_else(|| free.take(ID));
         if layout.ends.is_empty() {
@@ -154,7 +154,7 @@ impl Layout {
         if layout.id.is_none() && layout.kind.is_none() && index.is_some() {
             let (name, kind) = pandapower_table(table, layout.ends.is_empty())?;
             (layout.id, layout.numbered, layout.usual_kind) = (index, Some(name), Some(kind));
-            layout.switched = free.take_both(&["et"], &["element"]);
+            layout.switched = (name == "switch").then(|| free.take_both(&["et"], &["element"])).flatten();
             if table.name.ends_with("geodata") {
                 return Ok((Holds::Coordinates, layout));
             }

@@ -46,9 +46,10 @@ struct Frame<'a> {
 
 pub type Parts<'a> = BTreeMap<String, &'a RawValue>;
 
-/// Whether a table of this name says nothing of the grid's shape, as results do not.
+/// Whether a table of this name says nothing of the AC grid's shape, as results do not.
 pub fn is_beside_the_point(name: &str) -> bool {
-    name.starts_with("res_") || name.ends_with("std_types") || LEFT_OUT.contains(&name)
+    let is_direct_current = name.ends_with("_dc") || name.starts_with("vsc") || name.ends_with("_vsc");
+    is_direct_current || name.starts_with("res_") || name.ends_with("std_types") || LEFT_OUT.contains(&name)
 }
 
 /// A string's content, nothing for null, and anything else as it is written.

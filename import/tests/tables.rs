@@ -216,3 +216,29 @@ fn mangled_tables_give_a_sound_grid_or_an_error() {
     }
     assert!(accepted > 100, "{accepted}");
 }
+
+const TWO_BUSES: (&str, &str) = ("buses", "id\n1\n2\n");
+
+#[test]
+fn a_table_of_loads_may_name_their_meters() {
+    let (grid, _) = import(&[TWO_BUSES, ("loads", "load_id,bus,meter,p_kw\n1,2,m1,3\n")]);
+    assert_eq!(grid.meters.as_ref().unwrap()["m1"], "load-1");
+    assert_eq!(ends(&grid, "load-1.bus"), ["2", "load-1"]);
+}
+
+#[test]
+fn a_switch_whose_state_cannot_be_read_is_refused() {
+    let error =
+        import_with(&[], &[TWO_BUSES, ("switches", "id,from,to,state\ns,1,2,tripped\n")]).unwrap_err();
+    assert!(error.contains("its state is \"tripped\"; use open or closed"), "{error}");
+}
+
+#[test]
+fn what_would_hang_loose_is_joined_refused_or_told_of() {
+    let (grid, _) = import(&[TWO_BUSES, ("transformers", "id,bus1,bus2\nt,1,2\n")]);
+    assert_eq!([ends(&grid, "t.from"), ends(&grid, "t.to")], [["1", "t"], ["2", "t"]]);
+    let error = import_with(&[], &[TWO_BUSES, ("transformers", "id,hv_bus,lv_bus\nt,1,\n")]).unwrap_err();
+    assert!(error.contains("only one of its ends"), "{error}");
+    let (_, report) = import(&[TWO_BUSES, ("loads", "id,bus,p_kw\nh,,3\n")]);
+    assert!(format!("{report:?}").contains("it names no bus"), "{report:?}");
+}

@@ -111,8 +111,16 @@ fn key(tag: u8, rest: &[&[u8]]) -> Vec<u8> {
     [&[&[tag][..]], rest].concat().concat()
 }
 
+/// Makes later places sort first, or undoes that. sled can panic when it is read backwards.
+fn mirrored(place: &[u8]) -> Vec<u8> {
+    let mut mirrored = place.to_vec();
+    mirrored.iter_mut().take(size_of::<(Millis, AlertId)>()).for_each(|byte| *byte = !*byte);
+    mirrored
+}
+
 /// The keys that lead to an alert.
 fn signposts(alert: &Alert, place: &[u8]) -> Vec<Vec<u8>> {
+    let place = &mirrored(place)[..];
     let mut keys = vec![
         key(BY_ID, &[&alert.id.0.to_be_bytes(), place]),
         key(BY_CLASS, &[&to_bytes(&Class::of(alert)), place]),
@@ -166,10 +174,12 @@ impl AlertIndex {
         before: Option<(Millis, AlertId)>,
     ) -> impl Iterator<Item = Result<(Vec<u8>, Class)>> {
         let (start, id) = before.unwrap_or((Millis::MAX, AlertId(u64::MAX)));
-        let entries = self.0.range(prefix.clone()..[prefix.clone(), place_from(start, id)].concat()).rev();
+        // No name has that byte.
+        let past = |place: &[u8]| [&prefix, place, &[u8::MAX]].concat();
+        let entries = self.0.range(past(&mirrored(&place_from(start, id)))..past(&[u8::MAX; 16]));
         entries.map(move |entry| {
             let (key, class) = entry?;
-            Ok((key[prefix.len()..].to_vec(), postcard::from_bytes(&class)?))
+            Ok((mirrored(&key[prefix.len()..]), postcard::from_bytes(&class)?))
         })
     }
 
@@ -264,7 +274,7 @@ mod tests {
 
     #[test]
     fn pages_give_what_a_scan_of_the_latest_revisions_would() {
-        for mut random in (0..4).map(fastrand::Rng::with_seed) {
+        for mut random in (0..12).map(fastrand::Rng::with_seed) {
             let index = AlertIndex(sled::Config::new().temporary(true).open().unwrap());
             let mut latest = BTreeMap::new();
             for _ in 0..20 {
