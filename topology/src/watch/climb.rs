@@ -13,6 +13,7 @@ use crate::{Below, Kind, Moment, Node, Tracer};
 pub const TOGETHER: Millis = HOUR;
 
 /// The spell that a climb starts from.
+#[derive(PartialEq)]
 pub struct Seed {
     start: Millis,
     /// It is known to have lasted until then.
@@ -51,8 +52,13 @@ enum Verdict<'a> {
 }
 
 impl Level {
+    /// Then no level below it is convincing either.
+    pub fn has_one_voice(&self) -> bool {
+        self.voices < 2
+    }
+
     pub fn is_convincing(&self) -> bool {
-        self.voices >= 2 && self.dark.len() > self.unknown.len()
+        !self.has_one_voice() && self.dark.len() > self.unknown.len()
     }
 }
 

@@ -1,6 +1,7 @@
 //! What home remembers of one meter on a grid.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -40,6 +41,8 @@ pub struct Spell {
     /// When it became telling: more than this meter does by itself.
     pub told: Option<Millis>,
     pub is_of_outage: bool,
+    /// It is what remained of a longer one when the map had the meter switched on again.
+    pub follows_switching: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -53,7 +56,7 @@ pub enum Sign {
 
 impl Spell {
     pub fn new(sign: Sign, start: Millis) -> Spell {
-        Spell { sign, start, end: None, told: None, is_of_outage: false }
+        Spell { sign, start, end: None, told: None, is_of_outage: false, follows_switching: false }
     }
 }
 
@@ -64,6 +67,20 @@ impl Meter {
 
     pub fn reported_until(&self, time: Millis) -> bool {
         self.newest() >= Some(time - self.grain)
+    }
+
+    /// The start of the unbroken spells that lead up to this time, or else that time.
+    pub fn dark_since(&self, time: Millis) -> Millis {
+        self.spells.iter().rev().fold(time, |since, spell| {
+            if spell.end.is_none_or(|end| end + self.grain >= since) { since.min(spell.start) } else { since }
+        })
+    }
+
+    /// Whether it is known to have had a supply all through these times.
+    pub fn was_live(&self, times: Range<Millis>) -> bool {
+        let overlaps =
+            |spell: &Spell| spell.start <= times.end && spell.end.is_none_or(|end| end > times.start);
+        self.newest() >= Some(times.end) && !self.spells.iter().any(overlaps)
     }
 
     /// Returns the starts of the spells that have become telling.

@@ -9,6 +9,7 @@ mod losses;
 mod meter;
 mod outages;
 mod suspects;
+mod switching;
 mod tally;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -21,7 +22,8 @@ use wattmesh_protocol::{Alert, AlertId, AlertKind, DAY, HOUR, Millis, Scope, Sev
 use self::balances::{Area, Balances};
 use self::climb::TOGETHER;
 use self::meter::{Meter, Sign, Spell};
-use self::outages::{Outages, was_switched_off};
+use self::outages::{Outages, Verdicts};
+use self::switching::{SKEW, overdue_since, split_overdue, was_switched_off};
 pub use self::tally::{Account, Tallies};
 use crate::{Grids, Kind, Moment, Node, Tracer};
 
@@ -110,13 +112,48 @@ fn title(grid: Moment<'_>, node: Node) -> String {
         .map_or(format!("{kind} {id}"), |name| format!("{kind} {name} ({id})"))
 }
 
-/// Those of the alert's meters that were on a grid when it began.
-fn sites<'a>(grids: &'a Grids, alert: &'a Alert) -> impl Iterator<Item = (&'a Arc<str>, Site<'a>)> {
-    let meters = match &alert.scope {
+fn meters_of(alert: &Alert) -> &[Arc<str>] {
+    match &alert.scope {
         Scope::Meter(meter) => std::slice::from_ref(meter),
         Scope::Many { meters, .. } => meters,
-    };
-    meters.iter().filter_map(|meter| Some((meter, Site::of(grids, meter, alert.start)?)))
+    }
+}
+
+/// Those of the alert's meters that were on a grid when it began.
+fn sites<'a>(grids: &'a Grids, alert: &'a Alert) -> impl Iterator<Item = (&'a Arc<str>, Site<'a>)> {
+    meters_of(alert).iter().filter_map(|meter| Some((meter, Site::of(grids, meter, alert.start)?)))
+}
+
+fn is_deep(dropout: &Alert) -> bool {
+    dropout.value.zip(dropout.expected).is_some_and(|(value, usual)| value.abs() <= ALMOST_NOTHING * usual)
+}
+
+/// When the meter stopped measuring, if the alert is of that. A dropout may have begun as a shallow one.
+fn failed_at(alert: &Alert, meter: Option<&Meter>) -> Option<Millis> {
+    match alert.kind {
+        AlertKind::Silent | AlertKind::Offline | AlertKind::Stuck => Some(alert.start),
+        AlertKind::Dropout => {
+            let times = alert.start..alert.end.unwrap_or(Millis::MAX);
+            let mut spells = meter.into_iter().flat_map(|meter| &meter.spells);
+            let zero = spells.rfind(|spell| {
+                let is_own = spell.sign == Sign::Zero && times.contains(&spell.start);
+                is_own && spell.told.is_some() && !spell.follows_switching
+            });
+            zero.map(|spell| spell.start).or(is_deep(alert).then_some(alert.start))
+        }
+        _ => None,
+    }
+}
+
+/// Whether the feeder of this area had too much to feed, in the hour after it `failed`, for what the alert says it read.
+fn belies(scene: &mut Scene<'_>, alert: &Alert, feeder: &str, before: &Area, failed: Millis) -> bool {
+    // A few meters that are left of many may well draw almost nothing, but not nothing at all.
+    let reads_some = alert.kind == AlertKind::Dropout && alert.value != Some(0.0);
+    let few = if reads_some { before.meters().count() / 4 } else { 0 };
+    Area::of(scene, feeder, failed + TOGETHER).is_some_and(|area| {
+        let below = area.meters().filter(|name| ***name != *feeder).filter_map(|name| scene.meters.get(name));
+        below.filter(|meter| meter.was_live(failed..failed + TOGETHER)).count() > few
+    })
 }
 
 /// Whether a loss of supply could cause it. One that takes a night away looks like a load left on.
@@ -210,10 +247,10 @@ impl Watch {
         tasks.sort();
         let (spells, rest) =
             tasks.split_at(tasks.partition_point(|task| matches!(task, Task::Investigate(..))));
-        let mut news = Vec::new();
+        let (mut news, mut verdicts) = (Vec::new(), Verdicts::default());
         for task in spells {
             if let Task::Investigate(start, name, turns) = task {
-                self.investigate(grids, name, *start, *turns, &mut news);
+                self.investigate(grids, name, *start, *turns, &mut verdicts, &mut news);
             }
         }
         self.outages.review(&mut news);
@@ -237,11 +274,15 @@ impl Watch {
         name: &Arc<str>,
         start: Millis,
         turns: u8,
+        verdicts: &mut Verdicts,
         news: &mut Vec<Alert>,
     ) {
         let Watch { meters, outages, tracer, newest, .. } = self;
         let newest = Some(*newest).filter(|&newest| turns < MAX_TURNS && newest < start + ALL_HAVE_TOLD);
-        if outages.investigate(&mut Scene { grids, meters, tracer }, (name, start), newest, news).is_some() {
+        if outages
+            .investigate(&mut Scene { grids, meters, tracer }, (name, start), newest, verdicts, news)
+            .is_some()
+        {
             self.put_off.insert(name.clone(), start);
             self.wait(Task::Investigate(start, name.clone(), turns + 1));
         } else {
@@ -264,15 +305,11 @@ impl Watch {
     }
 
     fn note_spells(&mut self, grids: &Grids, alert: &Alert, heard: &mut BTreeSet<Arc<str>>) {
-        let is_deep = alert
-            .value
-            .zip(alert.expected)
-            .is_some_and(|(value, usual)| value.abs() <= ALMOST_NOTHING * usual);
         let (sign, is_telling) = match alert.kind {
             AlertKind::Silent | AlertKind::Offline => (Sign::Unheard(alert.id), true),
             AlertKind::Dropout => (
                 Sign::Low(alert.id),
-                is_deep && alert.severity > Severity::Info && alert.raised - alert.start <= TOGETHER,
+                is_deep(alert) && alert.severity > Severity::Info && alert.raised - alert.start <= TOGETHER,
             ),
             _ => return,
         };
@@ -338,7 +375,14 @@ impl Watch {
         self.is_sweep_waiting = false;
         let mut held = std::mem::take(&mut self.held);
         for (id, Held { revisions, is_hidden }) in held.iter_mut().filter(|(_, held)| held.is_hidden) {
-            if revisions.last().is_some_and(|last| !self.is_explained(grids, last)) {
+            let Some(last) = revisions.last() else { continue };
+            for name in meters_of(last) {
+                let Watch { meters, tracer, newest, .. } = self;
+                for start in split_overdue(&mut Scene { grids, meters, tracer }, name, *newest) {
+                    self.wait(Task::Investigate(start, name.clone(), 0));
+                }
+            }
+            if !self.is_explained(grids, last) {
                 *is_hidden = false;
                 self.wait(Task::Decide(*id));
             }
@@ -364,17 +408,26 @@ impl Watch {
             let until = alert.end.or(own).unwrap_or(*newest) - grace;
             // One that is raised after the supply is back is of a new loss, however soon that began.
             let until = if kind == Offline { until.max(raised) } else { until };
+            // While nobody delivers, only the map's last word tells whether the switching is over.
+            let is_timeless = kind == Offline && alert.is_firing() && *newest <= start + SKEW;
+            let off_until = if is_timeless { Millis::MAX } else { until };
+            let failed = failed_at(alert, scene.meters.get(name));
             let is_cut_off = is_of_supply(kind)
-                && (outages.cover(name, start..raised, until)
-                    || was_switched_off(&mut scene, name, start..raised, until));
-            let mut area = |time| Area::of(&mut scene, name, time).map(|area| area.fingerprint);
+                && (outages.cover(name, start..raised, failed, until)
+                    || was_switched_off(&mut scene, name, start..raised, off_until)
+                    || overdue_since(&mut scene, name, start..raised)
+                        .is_some_and(|since| outages.cover(name, since..since, failed, until)));
             let times = [start - TOGETHER, start, start.midpoint(raised), raised + TOGETHER];
             is_cut_off
                 || (is_of_load(kind)
-                    && area(start - grace)
-                        .is_some_and(|before| times.into_iter().any(|time| area(time) != Some(before))))
+                    && Area::of(&mut scene, name, start - grace).is_some_and(|before| {
+                        let mut area = |time| Area::of(&mut scene, name, time).map(|area| area.fingerprint);
+                        times.into_iter().any(|time| area(time) != Some(before.fingerprint))
+                            && !failed.is_some_and(|failed| belies(&mut scene, alert, name, &before, failed))
+                    }))
         };
-        let mut names = sites(grids, alert).map(|(name, _)| name).peekable();
-        names.peek().is_some() && names.all(|name| is_explained(name))
+        let names = meters_of(alert);
+        !names.is_empty()
+            && names.iter().all(|name| Site::of(grids, name, start).is_some() && is_explained(name))
     }
 }

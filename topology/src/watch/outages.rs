@@ -4,18 +4,17 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
-use wattmesh_protocol::{Alert, AlertKind, DAY, HOUR, MINUTE, Millis, Scope, Severity};
+use wattmesh_protocol::{Alert, AlertKind, Millis, Scope, Severity};
 
 use super::balances::Area;
 use super::climb::{Level, Seed, TOGETHER};
 use super::meter::{Meter, Sign};
+use super::switching::was_switched_off;
 use super::{Meters, Scene, Site, title};
 use crate::{Kind, Moment, Node};
 
-/// A record of switching and a meter's clock may differ by this much.
-const SKEW: Millis = 10 * MINUTE;
-const PROBED_HOURS: usize = 72;
 const LISTED_METERS: usize = 1000;
 const LISTED_ELEMENTS: usize = 50;
 /// So many are remembered after their end, for the meters whose readings come late.
@@ -32,30 +31,18 @@ struct Outage {
     /// Those whose spells told of it, each with the start and the end of that.
     witnesses: BTreeMap<Arc<str>, (Millis, Option<Millis>)>,
     dark: BTreeSet<Arc<str>>,
-    /// All below the element, and those above it that lost its load.
-    touched: BTreeSet<Arc<str>>,
+    below: BTreeSet<Arc<str>>,
+    /// The feeders that lost its load.
+    above: BTreeSet<Arc<str>>,
     has_grown: bool,
 }
 
 /// Most of the meters that could tell have yet to report.
 pub struct TooSoon;
 
-/// Whether the map says that the meter had no supply at some time from a problem's start to its discovery, and had yet
-/// to get it back by `until`. A meter that often reads zero may have begun to before it was cut off.
-pub fn was_switched_off(scene: &mut Scene<'_>, meter: &str, times: Range<Millis>, until: Millis) -> bool {
-    let (Range { start, end }, lead) =
-        (times, scene.meters.get(meter).map_or(SKEW, |meter| meter.grain.max(SKEW)));
-    let mut is_on = |time| {
-        let site = Site::of(scene.grids, meter, time);
-        site.map(|Site { grid, vertex, .. }| scene.tracer.is_energised(grid, vertex))
-    };
-    // A grid that lacks its source must not hide every alert.
-    let was_on = [start - 2 * HOUR, start - 2 * DAY].into_iter().any(|time| is_on(time) == Some(true));
-    let hours = (start..end).step_by(HOUR as usize).take(PROBED_HOURS);
-    let probes = [start, start - SKEW, start + lead].into_iter().chain(hours).chain([end]);
-    let last_off = probes.filter(|&time| was_on && is_on(time) == Some(false)).max();
-    last_off.is_some_and(|off| until <= off || is_on(until) == Some(false))
-}
+/// What the climbs of one pass say of the spells that would only repeat them: whether it is too soon, or else that there
+/// is no outage. Each is under its meter, its start, and how far the readings were said to be.
+pub type Verdicts = HashMap<(Arc<str>, Millis, Option<Millis>), bool>;
 
 impl Outages {
     /// Looks into the meter's spell that starts then. It may be put off only if it is told how far the readings are.
@@ -64,13 +51,15 @@ impl Outages {
         scene: &mut Scene<'_>,
         (name, start): (&Arc<str>, Millis),
         newest: Option<Millis>,
+        verdicts: &mut Verdicts,
         news: &mut Vec<Alert>,
     ) -> Option<TooSoon> {
-        let (area, meter) = (Area::of(scene, name, start), scene.meters.get(name)?);
-        let spell = meter.spells.iter().find(|spell| spell.start == start && spell.told.is_some());
-        if let Some(area) =
-            area.filter(|_| !spell.is_some_and(|spell| matches!(spell.sign, Sign::Unheard(_))))
-        {
+        let find = |meter: &Meter| {
+            meter.spells.iter().find(|spell| spell.start == start && spell.told.is_some()).cloned()
+        };
+        let spell = find(scene.meters.get(name)?);
+        let is_unheard = spell.as_ref().is_some_and(|spell| matches!(spell.sign, Sign::Unheard(_)));
+        if !is_unheard && let Some(area) = Area::of(scene, name, start) {
             // The meters below a feeder tell better where the cut is, but a silent one takes its time.
             let has_stopped =
                 |meter: &Meter| meter.reported_until(start - TOGETHER) && meter.newest() <= Some(start);
@@ -78,18 +67,29 @@ impl Outages {
                 area.meters().filter(|other| *other != name).filter_map(|other| scene.meters.get(other));
             return (newest.is_some() && others.any(has_stopped)).then_some(TooSoon);
         }
-        let (seed, end, told) = (Seed::new(meter, spell?), spell?.end, spell?.told?);
-        if let Some(outage) = self.0.iter_mut().rev().find(|one| one.touches(name, start..told)) {
+        let (spell, verdict) = (spell?, verdicts.get(&(name.clone(), start, newest)).copied());
+        let (seed, end, told) = (Seed::new(scene.meters.get(name)?, &spell), spell.end, spell.told?);
+        if let Some(outage) = self.0.iter_mut().rev().find(|one| one.touches(name, start..told, Some(start)))
+        {
             if start <= outage.alert.start + TOGETHER && outage.dark.insert(name.clone()) {
                 outage.witnesses.insert(name.clone(), (start, end));
                 outage.has_grown = true;
             }
+        } else if verdict == Some(true) {
+            return Some(TooSoon);
         } else if !was_switched_off(scene, name, start..told, start) {
-            let site = Site::of(scene.grids, name, start)?;
+            let site = Site::of(scene.grids, name, start).filter(|_| verdict.is_none())?;
             let way = scene.tracer.upstream(site.grid, site.vertex);
             let levels = seed.climb(site.grid, &way, scene.meters, scene.tracer);
-            if newest.zip(levels.last()).is_some_and(|(newest, top)| seed.is_too_soon(top, newest)) {
-                return Some(TooSoon);
+            let top = levels.last()?;
+            let is_too_soon = newest.is_some_and(|newest| seed.is_too_soon(top, newest));
+            if is_too_soon || top.has_one_voice() {
+                // From a like seed, any of its witnesses would climb to the same top.
+                let is_like =
+                    |meter: &Meter| find(meter).is_some_and(|spell| Seed::new(meter, &spell) == seed);
+                let like = top.witnesses.keys().filter(|name| scene.meters.get(*name).is_some_and(is_like));
+                verdicts.extend(like.map(|name| ((name.clone(), start, newest), is_too_soon)));
+                return is_too_soon.then_some(TooSoon);
             }
             let outage = Outage::new(&site, &way, levels)?;
             outage.dark.iter().for_each(|name| mark(scene.meters, name, start));
@@ -133,15 +133,16 @@ impl Outages {
         }
     }
 
-    /// Revises those that have grown, and resolves those of which most are back.
+    /// Revises those that have grown, and resolves those of which half are back.
     pub fn review(&mut self, news: &mut Vec<Alert>) {
         for outage in self.0.iter_mut().filter(|outage| outage.alert.is_firing()) {
             if std::mem::take(&mut outage.has_grown) {
                 news.push(outage.revise());
             }
             let mut ends: Vec<_> = outage.witnesses.values().filter_map(|(_, end)| *end).collect();
-            if 2 * ends.len() > outage.witnesses.len() {
-                news.push(outage.end(*ends.select_nth_unstable(outage.witnesses.len() / 2).1, ""));
+            if 2 * ends.len() >= outage.witnesses.len() {
+                let middle = (outage.witnesses.len() / 2).min(ends.len() - 1);
+                news.push(outage.end(*ends.select_nth_unstable(middle).1, ""));
             }
         }
     }
@@ -160,9 +161,10 @@ impl Outages {
     }
 
     /// Whether an outage touched the meter between a problem's start and its discovery, and lasted to `until`.
-    pub fn cover(&self, meter: &str, times: Range<Millis>, until: Millis) -> bool {
+    /// `failed` is when the meter stopped measuring, if that is the problem.
+    pub fn cover(&self, meter: &str, times: Range<Millis>, failed: Option<Millis>, until: Millis) -> bool {
         let lasted = |outage: &Outage| outage.alert.end.is_none_or(|end| end >= until);
-        self.0.iter().rev().any(|outage| outage.touches(meter, times.clone()) && lasted(outage))
+        self.0.iter().rev().any(|outage| outage.touches(meter, times.clone(), failed) && lasted(outage))
     }
 }
 
@@ -219,17 +221,27 @@ impl Outage {
             alert: Alert { revision: 0, severity: Severity::Critical, raised, revised: raised, ..alert },
             place: describe(grid, element, &all),
             witnesses: witnesses.into_iter().map(|(name, spell)| (name, (spell.start, spell.end))).collect(),
-            touched: dark.iter().cloned().chain(unknown).chain(feeders).collect(),
+            below: dark.iter().cloned().chain(unknown).collect(),
+            above: feeders.collect(),
             dark,
             has_grown: false,
         })
     }
 
-    fn touches(&self, meter: &str, times: Range<Millis>) -> bool {
+    fn touches(&self, meter: &str, times: Range<Millis>, failed: Option<Millis>) -> bool {
         let Alert { start: began, end, .. } = self.alert;
+        let is_affected = || match self.witnesses.get(meter) {
+            Some((_, back)) => back.is_none_or(|back| times.start <= back + TOGETHER),
+            // A feeder reads less for as long as it lasts, but has no cause to stop later on.
+            None => {
+                self.below.contains(meter)
+                    || (self.above.contains(meter)
+                        && failed.is_none_or(|failed| failed <= began + 2 * TOGETHER))
+            }
+        };
         began <= times.end.max(times.start + TOGETHER)
             && end.is_none_or(|end| times.start <= end)
-            && self.touched.contains(meter)
+            && is_affected()
     }
 
     fn revise(&mut self) -> Alert {

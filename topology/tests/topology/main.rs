@@ -4,6 +4,7 @@
 
 mod cases;
 mod feeders;
+mod hiding;
 mod model;
 mod pictures;
 mod rates;

@@ -96,6 +96,19 @@ fn a_deleted_vertex_takes_its_edges_and_meters_and_leaves_its_past() {
 }
 
 #[test]
+fn a_deletion_takes_what_the_vertex_had_when_it_arrived() {
+    let mut grid = sketch();
+    let moved = json!({ "put": { "c": { "kind": "connection", "from": "b", "to": "s" } }, "attach": { "flat": "b" } });
+    let counts =
+        |grid: &Sketch, time| (grid.show(time).edges.len(), grid.network.at(time).place("flat").is_some());
+    grid.edit(60, edit(json!({ "delete": ["h"] }))).unwrap();
+    grid.edit(30, edit(moved.clone())).unwrap();
+    assert_eq!((counts(&grid, 59), counts(&grid, 60)), ((2, true), (1, false)));
+    grid.edit(60, edit(moved)).unwrap();
+    assert_eq!(counts(&grid, 60), (2, true));
+}
+
+#[test]
 fn geojson_places_what_has_no_coordinates() {
     let map = json!(geojson(&sketch().show(10)));
     assert_eq!(map["type"], "FeatureCollection");
