@@ -148,8 +148,13 @@ fn a_session_loses_and_repeats_nothing_across_a_crash_a_stop_and_a_broker_restar
     let times: Vec<_> =
         (0..40).map(|minute| (start + SignedDuration::from_mins(minute)).to_string()).collect();
     times.iter().for_each(|time| broker.publish("plant/b", &format!(r#"{{"at":"{time}","p":4}}"#), false));
+    broker.publish("plant/b", "{", false);
     mesh.agent.start();
-    until("the backlog", || mesh.stored() >= 43);
+    until("the backlog", || mesh.agent.dropped("mqtt_messages", "unreadable") >= 1);
+    // The last few may be in a batch that has an hour to go.
+    mesh.agent.stop();
+    mesh.agent.start();
+    until("its readings", || mesh.stored() >= 43);
     let of = |meter: &str| mesh.query(&["--meter", meter]);
     assert_eq!(
         of("a").iter().map(|reading| f64::from_bits(reading.bits)).collect::<Vec<_>>(),

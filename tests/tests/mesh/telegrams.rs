@@ -191,9 +191,8 @@ fn a_frozen_clock_over_tcp_loses_nothing_and_gas_comes_once() {
         until_equal("the readings", stored, || mesh.stored());
     }
     let csv = mesh.run(&["query", "--flags"]);
-    let mut rows = cells(&csv);
+    let rows = cells(&csv);
     assert!(rows.iter().all(|row| row[2][..19] >= before[..19] && row[5] == "restamped"), "{csv}");
-    rows.sort();
     let values: Vec<_> = rows.iter().map(|row| (row[1], row[3])).collect();
     assert_eq!(values, [("gas", "1.5"), ("power", "1"), ("power", "2"), ("power", "3")]);
 }
