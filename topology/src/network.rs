@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use wattmesh_protocol::Millis;
+use wattmesh_protocol::{HOUR, Millis};
 
 use crate::attribute::{CLOSED, FROM, IN_SERVICE, KIND, NAME, TO, VERTEX};
 use crate::timeline::Timeline;
@@ -25,6 +25,8 @@ pub struct Node(pub(crate) u32);
 pub struct Network {
     nodes: HashMap<Arc<str>, Node>,
     slots: Vec<Slot>,
+    /// By node, like the slots.
+    glances: Vec<Glance>,
     labels: Vec<Label>,
     /// All that have ever been one.
     sources: Vec<Node>,
@@ -35,14 +37,43 @@ pub struct Network {
     changes_since_ranking: usize,
 }
 
-/// All that a trace reads of a node.
 #[derive(Debug)]
 struct Slot {
     shape: Timeline<Shape>,
     /// All that have ever ended here.
     edges: Box<[Node]>,
+}
+
+/// What a trace needs of a slot, unless it is for a time before the last change. A trace mostly waits for memory.
+#[derive(Clone, Copy, Debug)]
+struct Glance {
+    /// The hour from which it holds.
+    since: i32,
+    conductor: Option<Kind>,
+    is_edge: bool,
+    /// How many of `next` there are, or more if they do not fit.
+    count: u8,
+    /// An edge's ends, or all that have ever ended at a vertex.
+    next: [Node; 3],
     /// Its distance from a source at some time. It only tells a search where to look first.
     rank: u32,
+}
+
+impl Slot {
+    fn glance(&self, rank: u32) -> Glance {
+        let shape = self.shape.at(Millis::MAX);
+        let since = self.shape.since().saturating_add(HOUR - 1).div_euclid(HOUR).max(i32::MIN.into());
+        let is_edge = shape.kind.is_some_and(Kind::is_edge);
+        let all = if is_edge { &shape.ends[..] } else { &self.edges };
+        Glance {
+            since: since.try_into().unwrap_or(i32::MAX),
+            conductor: shape.conductor(),
+            is_edge,
+            count: all.len().try_into().unwrap_or(u8::MAX),
+            next: std::array::from_fn(|at| all.get(at).copied().unwrap_or(NOWHERE)),
+            rank,
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -87,6 +118,7 @@ impl Network {
                 Entity::Element(id) => {
                     let node = self.intern(&id);
                     cells.into_iter().for_each(|(cell, until)| self.reshape(node, cell, until));
+                    self.refresh(node);
                     self.changes_since_ranking += 1;
                 }
                 Entity::Meter(meter) => {
@@ -97,7 +129,7 @@ impl Network {
         }
         if self.changes_since_ranking * STALE_AFTER > self.slots.len() {
             let ranks = self.at(time).distances();
-            self.slots.iter_mut().zip(ranks).for_each(|(slot, rank)| slot.rank = rank);
+            self.glances.iter_mut().zip(ranks).for_each(|(glance, rank)| glance.rank = rank);
             self.changes_since_ranking = 0;
         }
     }
@@ -105,11 +137,17 @@ impl Network {
     fn intern(&mut self, id: &str) -> Node {
         self.node(id).unwrap_or_else(|| {
             let (id, node) = (Arc::<str>::from(id), Node(self.slots.len() as u32));
-            self.slots.push(Slot { shape: Timeline::default(), edges: Box::default(), rank: u32::MAX });
+            let slot = self.slots.push_mut(Slot { shape: Timeline::default(), edges: Box::default() });
+            self.glances.push(slot.glance(u32::MAX));
             self.labels.push(Label { id: id.clone(), name: Timeline::default() });
             self.nodes.insert(id, node);
             node
         })
+    }
+
+    fn refresh(&mut self, node: Node) {
+        let glance = &mut self.glances[node.0 as usize];
+        *glance = self.slots[node.0 as usize].glance(glance.rank);
     }
 
     fn reshape(&mut self, node: Node, Cell { time, attribute, value }: Cell, until: Option<Millis>) {
@@ -138,6 +176,7 @@ impl Network {
                     more.reserve_exact(1);
                     more.insert(place, node);
                     *edges = more.into();
+                    self.refresh(end);
                 }
             }
             _ => {}
@@ -269,24 +308,43 @@ impl<'a> Moment<'a> {
 
     #[inline]
     pub(crate) fn rank(self, node: Node) -> u32 {
-        self.network.slots[node.0 as usize].rank
+        self.network.glances[node.0 as usize].rank
     }
 
     /// Shows `visit` each neighbour that conducts, with its kind.
     #[inline]
     pub(crate) fn step(self, node: Node, mut visit: impl FnMut(Node, Kind)) {
-        let slot = &self.network.slots[node.0 as usize];
-        let own = slot.shape.at(self.time);
-        let is_edge = own.kind.is_some_and(Kind::is_edge);
-        for &next in if is_edge { &own.ends[..] } else { &slot.edges } {
-            let shape = self.shape(next);
-            if let Some(kind) = shape.conductor()
+        let slow;
+        let (is_edge, all) = match self.glance(node) {
+            Some(Glance { is_edge, count, next, .. }) if let Some(all) = next.get(..usize::from(*count)) => {
+                (*is_edge, all)
+            }
+            _ => {
+                slow = self.shape(node);
+                let is_edge = slow.kind.is_some_and(Kind::is_edge);
+                (is_edge, if is_edge { &slow.ends[..] } else { &self.network.slots[node.0 as usize].edges })
+            }
+        };
+        for &next in all {
+            let (conductor, ends) = match self.glance(next) {
+                Some(&Glance { conductor, next: [from, to, _], .. }) => (conductor, [from, to]),
+                None => (self.shape(next).conductor(), self.shape(next).ends),
+            };
+            if let Some(kind) = conductor
                 && kind.is_edge() != is_edge
-                && (is_edge || shape.ends.contains(&node))
+                && (is_edge || ends.contains(&node))
             {
                 visit(next, kind);
             }
         }
+    }
+
+    #[inline]
+    fn glance(self, node: Node) -> Option<&'a Glance> {
+        self.network
+            .glances
+            .get(node.0 as usize)
+            .filter(|glance| Millis::from(glance.since) * HOUR <= self.time)
     }
 
     /// By node: the steps from the nearest source, or `u32::MAX`.

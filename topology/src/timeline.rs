@@ -28,6 +28,11 @@ impl<T: Clone + Default + PartialEq> Timeline<T> {
         begun.last().map(|(_, value)| value.clone()).unwrap_or_default()
     }
 
+    /// When it last changed.
+    pub fn since(&self) -> Millis {
+        self.since
+    }
+
     pub fn changes_in(&self, times: &Range<Millis>) -> bool {
         let next = self.earlier.get(self.earlier.partition_point(|(since, _)| *since < times.start));
         times.contains(&next.map_or(self.since, |(since, _)| *since))
