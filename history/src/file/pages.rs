@@ -6,6 +6,7 @@ use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 use parquet::basic::Encoding;
 use parquet::column::page::Page;
+use wattmesh_protocol::codec::{bit_width, put_signed, put_varint};
 
 /// `write` gives a cell in Parquet's plain encoding.
 pub fn of_runs<T: Copy + Eq + Hash>(
@@ -23,7 +24,7 @@ pub fn of_runs<T: Copy + Eq + Hash>(
     cells.iter().for_each(|&cell| write(cell, &mut dictionary));
     let mut data = vec![width as u8];
     for &(index, count) in &joined {
-        put_varint(&mut data, (count as u64) << 1);
+        put_varint((count as u64) << 1, &mut data);
         data.extend(&index.to_le_bytes()[..width.div_ceil(8)]);
     }
     let rows = joined.iter().map(|(_, count)| count).sum();
@@ -72,7 +73,7 @@ fn sorted_dictionary(pages: &[&[f64]]) -> Option<(Vec<f64>, Vec<Vec<u16>>)> {
 fn bit_packed(indexes: &[u16]) -> Vec<u8> {
     let width = width_of(indexes.iter().fold(0, |all, index| all | index).into());
     let mut data = vec![width as u8];
-    put_varint(&mut data, (indexes.len().div_ceil(8) << 1 | 1) as u64);
+    put_varint((indexes.len().div_ceil(8) << 1 | 1) as u64, &mut data);
     put_bits(&mut data, indexes, width, indexes.len().next_multiple_of(8));
     data
 }
@@ -82,25 +83,24 @@ fn bit_packed(indexes: &[u16]) -> Vec<u8> {
 pub fn of_deltas<T: Copy + Into<i64>>(numbers: &[T]) -> Page {
     const BLOCK: usize = 128;
     const MINIBLOCK: usize = 32;
-    let (mut data, zigzag) = (Vec::new(), |number: i64| (number << 1 ^ number >> 63) as u64);
-    for number in [BLOCK as u64, (BLOCK / MINIBLOCK) as u64, numbers.len() as u64, zigzag(numbers[0].into())]
-    {
-        put_varint(&mut data, number);
+    let mut data = Vec::new();
+    for number in [BLOCK, BLOCK / MINIBLOCK, numbers.len()] {
+        put_varint(number as u64, &mut data);
     }
+    put_signed(numbers[0].into(), &mut data);
     for (block, before) in numbers[1..].chunks(BLOCK).zip(numbers.chunks(BLOCK)) {
         let deltas = || block.iter().zip(before).map(|(&number, &before)| number.into() - before.into());
         let first = block[0].into() - before[0].into();
         if deltas().fold(0, |unlike, delta| unlike | (delta ^ first)) == 0 {
-            put_varint(&mut data, zigzag(first));
+            put_signed(first, &mut data);
             data.extend([0; BLOCK / MINIBLOCK]);
             continue;
         }
         let (least, mut excess) = (deltas().min().unwrap_or(first), [0; BLOCK]);
         excess.iter_mut().zip(deltas()).for_each(|(excess, delta)| *excess = (delta - least) as u64);
         let minis = excess.chunks(MINIBLOCK);
-        let width =
-            |mini: &[u64]| (u64::BITS - mini.iter().fold(0, |all, one| all | one).leading_zeros()) as usize;
-        put_varint(&mut data, zigzag(least));
+        let width = |mini: &[u64]| bit_width(mini.iter().fold(0, |all, one| all | one));
+        put_signed(least, &mut data);
         data.extend(minis.clone().map(|mini| width(mini) as u8));
         minis.for_each(|mini| put_bits(&mut data, mini, width(mini), MINIBLOCK));
     }
@@ -122,15 +122,7 @@ fn put_bits<T: Copy + Into<u64>>(out: &mut Vec<u8>, numbers: &[T], width: usize,
 }
 
 fn width_of(largest: usize) -> usize {
-    largest.max(1).ilog2() as usize + 1
-}
-
-fn put_varint(out: &mut Vec<u8>, mut number: u64) {
-    while number >= 0x80 {
-        out.push(number as u8 | 0x80);
-        number >>= 7;
-    }
-    out.push(number as u8);
+    bit_width(largest as u64).max(1)
 }
 
 fn dictionary_page(bytes: Vec<u8>, count: usize) -> Page {

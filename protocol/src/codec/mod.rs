@@ -36,7 +36,8 @@ mod varint;
 use std::ops::Range;
 
 use crate::{Columns, Flags, Millis, Run, SeriesId};
-use varint::{Input, put_varint};
+use varint::Input;
+pub use varint::{bit_width, put_signed, put_varint};
 
 /// The most readings that one block may hold.
 pub const MAX_READINGS: usize = 1 << 16;
