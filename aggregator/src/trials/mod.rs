@@ -109,7 +109,7 @@ impl Hub {
         self.run_trial(Excerpt::new(pipeline, tried.source.selection(), zone), turn, &tried, readings).await
     }
 
-    async fn weather(self: &Arc<Hub>) -> Result<Weather> {
+    pub async fn weather(self: &Arc<Hub>) -> Result<Weather> {
         Ok(self.call(HOME, ShowJudge(Millis::MIN..Millis::MAX)).await?.1)
     }
 

@@ -7,12 +7,10 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use wattmesh_history::Place;
 use wattmesh_node::disk::Cursor;
-use wattmesh_protocol::{Block, Millis, TIME_RANGE};
+use wattmesh_protocol::{Block, Millis};
 
 use super::{Course, Follower};
 use crate::history::calls::{ReadHistory, Seam, ShowSeam};
-use crate::hub::views::ShowJudge;
-use crate::layout::HOME;
 use crate::plans::source::Source;
 
 #[derive(Default, Serialize, Deserialize)]
@@ -72,8 +70,7 @@ impl Follower {
         let Stage::Reading(partition, after) = &mut past.stage else {
             let seams = runtime.block_on(hub.call_each(layout.all(), ShowSeam))?;
             if seams.iter().any(|seam| seam.is_trimmable) {
-                let all_time = ShowJudge(*TIME_RANGE.start()..*TIME_RANGE.end());
-                (_, flow.pipeline.weather) = runtime.block_on(hub.call(HOME, all_time))?;
+                flow.pipeline.weather = runtime.block_on(hub.weather())?;
                 past.seams = layout.all().zip(seams).collect();
                 past.stage = Stage::Reading(*layout.with_readings().start(), None);
             } else {
