@@ -5,13 +5,13 @@ mod unacknowledged;
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use log::info;
 use wattmesh_formats::Zone;
 use wattmesh_formats::points::Field;
 use wattmesh_formats::points::mapping::{Mapping, Meter};
 use wattmesh_formats::points::presets::Preset;
-use wattmesh_node::mqtt::{BrokerUrl, Heard, Listener, Mqtt, client_id};
+use wattmesh_node::mqtt::{BrokerUrl, Heard, Listener, Mqtt, OwnBroker, client_id};
 
 use self::devices::{Devices, Reader};
 use self::unacknowledged::Unacknowledged;
@@ -48,15 +48,7 @@ impl Settings {
     fn broker(&self, agent: &Surroundings<'_>) -> Result<Mqtt> {
         let Settings { url, username, password, password_file, ca_file, cert_file, key_file, .. } =
             self.clone();
-        let Some(url) = url else {
-            let has_files = [password_file, ca_file, cert_file, key_file].iter().any(Option::is_some);
-            ensure!(
-                !has_files && username.is_none() && password.is_none(),
-                "it has a login or TLS files, but no `url`"
-            );
-            return agent.mqtt.cloned().context("it needs a `url`, or an [mqtt] table");
-        };
-        Ok(Mqtt { username, password, password_file, ca_file, cert_file, key_file, ..Mqtt::at(url) })
+        OwnBroker { url, username, password, password_file, ca_file, cert_file, key_file }.or(agent.mqtt)
     }
 
     fn filters(&self) -> Vec<String> {

@@ -18,7 +18,7 @@ use log::warn;
 use serde::Deserialize;
 use wattmesh_node::link::Address;
 use wattmesh_node::metrics::{Counter, Metrics};
-use wattmesh_node::mqtt::Mqtt;
+use wattmesh_node::mqtt::{Mqtt, OwnBroker};
 use wattmesh_protocol::Millis;
 use wattmesh_topology::{DEFAULT_GRID, check_grid_name};
 
@@ -42,7 +42,7 @@ pub struct Settings {
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Kind {
-    Mqtt(Box<mqtt::Settings>),
+    Mqtt(Box<OwnBroker>),
     Kafka(KafkaSettings),
 }
 
@@ -95,7 +95,7 @@ impl Settings {
         let (topic, grid) = (self.topic.clone(), self.grid.clone().unwrap_or(DEFAULT_GRID.into()));
         check_grid_name(&grid).map_err(|cause| anyhow!(cause))?;
         let broker = match &self.kind {
-            Kind::Mqtt(settings) => Broker::Mqtt(settings.broker(&topic, mqtt)?.into()),
+            Kind::Mqtt(own) => Broker::Mqtt(mqtt::broker(own, &topic, mqtt)?.into()),
             Kind::Kafka(KafkaSettings { brokers, properties, property_files }) => {
                 Topic {
                     name: &topic,

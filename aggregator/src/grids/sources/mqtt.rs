@@ -1,40 +1,17 @@
 //! Events from MQTT, in a persistent session that all of a cluster's nodes share.
 
-use std::path::PathBuf;
-
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use log::{info, warn};
-use serde::Deserialize;
 use wattmesh_node::clock;
-use wattmesh_node::mqtt::{BrokerUrl, Heard, Listener, Mqtt};
+use wattmesh_node::mqtt::{Heard, Listener, Mqtt, OwnBroker};
 
 use super::{Intake, Message, Source};
 
 /// A broker other than that of `[mqtt]`, with the same keys as there.
-#[derive(Clone, Default, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Settings {
-    url: Option<BrokerUrl>,
-    username: Option<String>,
-    password: Option<String>,
-    password_file: Option<PathBuf>,
-    ca_file: Option<PathBuf>,
-    cert_file: Option<PathBuf>,
-    key_file: Option<PathBuf>,
-}
-
-impl Settings {
-    pub fn broker(&self, topic: &str, usual: Option<&Mqtt>) -> Result<Mqtt> {
-        Listener::check(topic)?;
-        let Settings { url, username, password, password_file, ca_file, cert_file, key_file } = self.clone();
-        let Some(url) = url else {
-            ensure!(*self == Settings::default(), "it has a login or TLS files, but no `url`");
-            return usual.cloned().context("it needs a `url`, or an [mqtt] table");
-        };
-        let broker =
-            Mqtt { username, password, password_file, ca_file, cert_file, key_file, ..Mqtt::at(url) };
-        broker.check().map(|()| broker)
-    }
+pub fn broker(own: &OwnBroker, topic: &str, usual: Option<&Mqtt>) -> Result<Mqtt> {
+    Listener::check(topic)?;
+    let broker = own.or(usual)?;
+    broker.check().map(|()| broker)
 }
 
 pub(super) async fn read(broker: &Mqtt, intake: &Intake) -> Result<()> {
