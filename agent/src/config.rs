@@ -5,7 +5,6 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
-use bytesize::ByteSize;
 use serde::Deserialize;
 use wattmesh_analytics::{Plan, PlanFile, Stages, Tier};
 use wattmesh_monitor::weather;
@@ -16,8 +15,8 @@ use wattmesh_node::mqtt::{Mqtt, OWN_TOPICS};
 use wattmesh_protocol::{MINUTE, Period, Series, SeriesKind};
 
 use crate::follow::FileSource;
-use crate::home_assistant;
 use crate::live::{self, Surroundings};
+use crate::{home_assistant, spool};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -34,7 +33,7 @@ pub struct Config {
     #[serde(default)]
     pub(crate) batch: Batch,
     #[serde(default)]
-    pub(crate) spool: Spool,
+    pub(crate) spool: spool::Settings,
     #[serde(default)]
     source: Vec<Source>,
     #[serde(default)]
@@ -59,18 +58,6 @@ pub(crate) struct Batch {
 impl Default for Batch {
     fn default() -> Self {
         Batch { interval: Period(MINUTE) }
-    }
-}
-
-#[derive(PartialEq, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub(crate) struct Spool {
-    pub max_size: ByteSize,
-}
-
-impl Default for Spool {
-    fn default() -> Self {
-        Spool { max_size: ByteSize::gib(1) }
     }
 }
 
@@ -203,7 +190,7 @@ impl Config {
     pub(crate) fn check(&self) -> Result<()> {
         self.check_live()?;
         self.plan()?;
-        ensure!(self.spool.max_size >= ByteSize::kb(64), "the spool's `max_size` must be at least 64 KB");
+        self.spool.check()?;
         let publishes = self.mqtt.as_ref().is_some_and(|mqtt| mqtt.alerts != Some(false));
         ensure!(
             publishes || !self.stands_alone(),

@@ -16,7 +16,6 @@ mod sources;
 mod spool;
 mod uplink;
 
-use std::fs::File;
 use std::time::Duration;
 
 use actix::{Actor, Addr, Arbiter};
@@ -24,11 +23,9 @@ use anyhow::{Context, Result, ensure};
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use wattmesh_node::daemon::{Daemon, Ping, Stop};
-use wattmesh_node::disk;
 use wattmesh_node::link::{Dialer, Hop};
 use wattmesh_node::metrics::Metrics;
 use wattmesh_node::mqtt::Broker;
-use wattmesh_node::outbox::Outbox;
 
 use self::collector::{Collector, Reload};
 pub use self::config::Config;
@@ -36,15 +33,11 @@ use self::live::{Intake, Surroundings};
 use self::recorder::Recorder;
 use self::uplink::{Courier, Uplink};
 
-/// Some sixty thousand alerts.
-const OUTBOX_BYTES: u64 = 16 << 20;
-
 pub struct Agent {
     config: Config,
     collector: Addr<Collector>,
     uplink: Option<Addr<Uplink>>,
     tasks: Vec<JoinHandle<()>>,
-    _lock: File,
 }
 
 impl Daemon for Agent {
@@ -58,9 +51,7 @@ impl Daemon for Agent {
 
     async fn start(config: Config) -> Result<Self> {
         let ((name, identity), metrics) = (config.identify()?, Metrics::default());
-        let lock = disk::lock(&config.state_dir)?;
-        let (outbox, pickup) = Outbox::open(&config.state_dir.join("outbox"), OUTBOX_BYTES, &metrics)?;
-        let (mut recorder, spool) = Recorder::open(&config, name.clone(), outbox, &metrics)?;
+        let (mut recorder, spool, pickup) = Recorder::open(&config, name.clone(), &metrics)?;
         metrics.serve(config.metrics).await?;
 
         let (parcels, from_tasks) = mpsc::channel(Intake::QUEUE);
@@ -97,7 +88,7 @@ impl Daemon for Agent {
         }
         let collector =
             Collector::start_in_arbiter(&Arbiter::new().handle(), |_| Collector::new(recorder, from_tasks));
-        Ok(Agent { config, collector, uplink, tasks, _lock: lock })
+        Ok(Agent { config, collector, uplink, tasks })
     }
 
     async fn reload(&mut self, config: Config) -> Result<()> {

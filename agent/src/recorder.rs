@@ -1,6 +1,7 @@
 //! From sources to the spool and the outbox, in the order that a crash at any point allows.
 
 use std::collections::BTreeSet;
+use std::fs::File;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
@@ -10,9 +11,9 @@ use wattmesh_analytics::Plan;
 use wattmesh_monitor::weather::Thermometer;
 use wattmesh_monitor::{Attention, Change};
 use wattmesh_node::clock;
-use wattmesh_node::disk::Consumer;
+use wattmesh_node::disk::{self, Consumer};
 use wattmesh_node::metrics::{Counter, Gauge, Metrics};
-use wattmesh_node::outbox::Outbox;
+use wattmesh_node::outbox::{Outbox, Pickup};
 use wattmesh_protocol::frame::Standing;
 use wattmesh_protocol::{
     Alert, AlertKind, Findings, HOUR, Pace, Rate, Rows, SECOND, Scope, Series, Severity,
@@ -26,11 +27,14 @@ use crate::live::{Intake, Parcel};
 use crate::pipe::Chunk;
 use crate::sources::Sources;
 use crate::spool::{Record, Spool};
+use crate::uplink::Latest;
 
 /// Beside a live source, files stop at this share of the cap, so that they never push its readings out.
 const SHARE_FOR_FILES: f64 = 0.75;
 /// The most alerts that outlive the segment that they were in.
 const RESCUED_ALERTS: usize = 256;
+/// Some sixty thousand alerts.
+const OUTBOX_BYTES: u64 = 16 << 20;
 
 pub struct Recorder {
     name: Arc<str>,
@@ -40,6 +44,7 @@ pub struct Recorder {
     pub batcher: Batcher,
     pub spool: Spool,
     pub standing: watch::Sender<Standing>,
+    pub latest: Latest,
     outbox: Outbox,
     thermometer: Thermometer,
     attention: Attention,
@@ -51,6 +56,7 @@ pub struct Recorder {
     pub is_waiting: bool,
     full_notes: Pace,
     tally: Tally,
+    _lock: File,
 }
 
 struct Tally {
@@ -82,12 +88,9 @@ impl Tally {
 }
 
 impl Recorder {
-    pub fn open(
-        config: &Config,
-        name: Arc<str>,
-        mut outbox: Outbox,
-        metrics: &Metrics,
-    ) -> Result<(Recorder, Consumer)> {
+    pub fn open(config: &Config, name: Arc<str>, metrics: &Metrics) -> Result<(Recorder, Consumer, Pickup)> {
+        let lock = disk::lock(&config.state_dir)?;
+        let (mut outbox, pickup) = Outbox::open(&config.state_dir.join("outbox"), OUTBOX_BYTES, metrics)?;
         let (mut spool, consumer, monitor, mut bookmarks) =
             Spool::open(&config.state_dir, config.spool.max_size.as_u64())?;
         ensure!(
@@ -138,6 +141,7 @@ impl Recorder {
             batcher,
             spool,
             standing: watch::Sender::new(Standing::behind(config.batch.interval)),
+            latest: Latest::default(),
             outbox,
             thermometer: Thermometer::start(config.weather.clone(), config.mqtt.as_ref(), metrics)?,
             attention: Attention::default(),
@@ -147,13 +151,15 @@ impl Recorder {
             is_waiting: false,
             full_notes: Pace::default(),
             tally: Tally::new(metrics),
+            _lock: lock,
         };
+        recorder.latest.track(recorder.spool.firing.0.values());
         recorder.settle();
         recorder.seal()?;
         recorder.change(first_plan)?;
         recorder.retune(config, plan)?;
         recorder.read_weather()?;
-        Ok((recorder, consumer))
+        Ok((recorder, consumer, pickup))
     }
 
     /// Up to 10,000 of those that it has had.
@@ -294,6 +300,7 @@ impl Recorder {
         let (owed, unsent) = if self.stands_alone { (0, kept) } else { (kept, 0) };
         let end = self.spool.commit(record, owed as u32)?;
         self.settle();
+        self.latest.track(&findings.alerts);
         self.tally.read.inc_by(read);
         self.tally.unsent.inc_by(unsent);
         self.tally.outliers.inc_by(outliers);

@@ -7,7 +7,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use wattmesh_monitor::{Change, Monitor};
@@ -19,6 +20,26 @@ use crate::follow::{Bookmarks, Moves};
 const VERSION: u8 = 1;
 /// Also the least that is spooled between two checkpoints, which spares a card.
 const SEGMENT_BYTES: u64 = 4 << 20;
+
+/// The `[spool]` table.
+#[derive(PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    pub max_size: ByteSize,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Settings { max_size: ByteSize::gib(1) }
+    }
+}
+
+impl Settings {
+    pub fn check(&self) -> Result<()> {
+        ensure!(self.max_size >= ByteSize::kb(64), "the spool's `max_size` must be at least 64 KB");
+        Ok(())
+    }
+}
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Record {

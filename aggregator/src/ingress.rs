@@ -61,7 +61,7 @@ impl Session {
         check_name(&agent).or(Err(FrameError::Malformed))?;
         door.hub.presence.lock().sessions.entry(agent.clone()).or_default().push(gateway.clone());
         let session = Session { agent, gateway, door };
-        outlet.send(&Frame::Ready).await?;
+        outlet.send(&Frame::Ready(clock::wall())).await?;
         let (answers, receipts) = mpsc::channel(WINDOW);
         tokio::select! {
             ended = session.deliver(&mut inlet, answers) => ended,

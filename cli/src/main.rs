@@ -19,11 +19,11 @@ mod status;
 mod token;
 mod topology;
 
-use std::io;
+use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use wattmesh_node::daemon;
 
 use self::client::Client;
@@ -83,6 +83,8 @@ enum Command {
     Plan(plan::Plan),
     /// Import, change and trace the grid that the meters are on, as of any time
     Topology(topology::Topology),
+    /// Print a script that completes these commands in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 fn run(Arguments { config, command }: Arguments) -> Result<()> {
@@ -104,6 +106,12 @@ fn run(Arguments { config, command }: Arguments) -> Result<()> {
         Command::Retire(retire) => retire.run(&client()?),
         Command::Topology(topology) => topology.run(&client()?),
         Command::Plan(plan) => plan.run(client),
+        Command::Completions { shell } => {
+            // It would panic at a closed pipe.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "wattmesh", &mut script);
+            Ok(io::stdout().write_all(&script)?)
+        }
     }
 }
 

@@ -27,7 +27,8 @@ pub enum Frame {
     Relay {
         agent: Arc<str>,
     },
-    Ready,
+    /// With the aggregator's time, for a device whose own clock may be wrong.
+    Ready(Millis),
     /// One spool record: at most one batch per key.
     Parcels(Vec<Parcel>),
     Receipts(Vec<Receipt>),

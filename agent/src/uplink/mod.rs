@@ -1,5 +1,6 @@
 //! The actor that keeps a connection to a gateway, and the spool flowing over it.
 
+mod latest;
 mod session;
 mod site_alerts;
 
@@ -13,6 +14,7 @@ use wattmesh_node::daemon::{Ping, Stop};
 use wattmesh_node::link::{self, Address, Connection, Dialer, Rota};
 use wattmesh_node::outbox::Pickup;
 
+pub use self::latest::Latest;
 pub use self::session::Courier;
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);

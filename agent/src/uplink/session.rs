@@ -203,7 +203,9 @@ async fn open(connection: &Connection, may_go_elsewhere: bool) -> Result<Channel
     loop {
         let ready = async {
             let mut channel = Channel::open(connection, &Frame::Open).await?;
-            channel.inlet.expect(&Frame::Ready).await.map(|()| channel)
+            let Frame::Ready(time) = channel.inlet.receive().await? else { bail!(FrameError::OutOfTurn) };
+            clock::hear(time);
+            Ok(channel)
         };
         match timeout(SILENCE, ready).await {
             Ok(channel) => return channel,

@@ -40,7 +40,7 @@ fn assert_columns(columns: &Columns, golden: &str) {
 fn frames_that_steer_an_exchange() {
     assert_frame(Frame::Open, "01 01000000 8def02d2 00");
     assert_frame(Frame::Relay { agent: "pi".into() }, "01 04000000 1dcc2d81 01027069");
-    assert_frame(Frame::Ready, "01 01000000 a18e0c3c 02");
+    assert_frame(Frame::Ready(1), "01 02000000 5111e19d 0202");
     assert_frame(Frame::Published, "01 01000000 b84a613b 06");
     assert_frame(Frame::NoBroker, "01 01000000 2e7a664c 07");
     let standing = Standing { is_behind: true, interval: Period(MINUTE), backlog: 300, dropped: 5 };

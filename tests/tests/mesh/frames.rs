@@ -23,7 +23,7 @@ fn bad_frames() -> [(Vec<u8>, &'static str); 5] {
         (header(VERSION + 1, 0, 0), "version"),
         ([header(VERSION, 1, 0), vec![0]].concat(), "checksum"),
         (framed(&[0xFF; 20]), "malformed"),
-        (framed(&to_bytes(&Frame::Ready)), "out of turn"),
+        (framed(&to_bytes(&Frame::Ready(0))), "out of turn"),
     ]
 }
 

@@ -36,7 +36,7 @@ fn open_sessions(mesh: &Mesh, count: usize, addresses: &[String; 2]) -> [usize; 
         let connection = dialer.connect(&mesh.gateway.address().try_into().unwrap()).await.unwrap();
         for _ in 0..count {
             let mut channel = Channel::open(&connection, &Frame::Open).await.unwrap();
-            channel.inlet.expect(&Frame::Ready).await.unwrap();
+            assert!(matches!(channel.inlet.receive().await, Ok(Frame::Ready(_))));
         }
     };
     actix::System::new().block_on(async { tokio::time::timeout(PATIENCE, sessions).await.unwrap() });
@@ -86,7 +86,7 @@ fn stand_in(mesh: &Mesh, address: &str, tasks: Arc<AtomicU32>) {
     let answer = async |mut channel: Channel, tasks: Arc<AtomicU32>| {
         while let Ok(frame) = channel.inlet.receive().await {
             let tasks = Frame::Tasks(tasks.load(Ordering::Relaxed));
-            let _ = channel.outlet.send(if frame == Frame::Ping { &tasks } else { &Frame::Ready }).await;
+            let _ = channel.outlet.send(if frame == Frame::Ping { &tasks } else { &Frame::Ready(0) }).await;
         }
     };
     let serve = move |gateway: Peer| {

@@ -15,6 +15,7 @@ mod detection;
 mod devices;
 mod exports;
 mod feeds;
+mod field;
 mod frames;
 mod history;
 mod home_assistant;

@@ -1,0 +1,1 @@
+//! What goes wrong on a device in the field.
