@@ -19,11 +19,22 @@ impl SoftRoce {
     /// machine with a network of its own, and its files are gone afterwards.
     #[track_caller]
     pub fn enter() -> Option<SoftRoce> {
+        SoftRoce::enter_by("tests/with-soft-roce")
+    }
+
+    /// The same, and systemd runs the guest's services.
+    #[track_caller]
+    pub fn enter_with_systemd() -> Option<SoftRoce> {
+        installed("systemctl").and_then(|_| SoftRoce::enter_by("tests/with-systemd"))
+    }
+
+    #[track_caller]
+    fn enter_by(script: &str) -> Option<SoftRoce> {
         if let Ok(host) = env::var("SOFT_ROCE_ADDR") {
             return Some(SoftRoce { host: host.parse().unwrap() });
         }
         installed("qemu-system-x86_64").and(installed("rdma"))?;
-        let mut guest = Command::new(checkout().join("tests/with-soft-roce"));
+        let mut guest = Command::new(checkout().join(script));
         guest.arg(env::current_exe().unwrap()).arg(thread::current().name().unwrap());
         let output = guest.args(["--exact", "--include-ignored", "--nocapture", "--color=never"]).output();
         let output = output.unwrap();

@@ -40,11 +40,20 @@ fn systemd_accepts_the_units() {
     for node in mesh.tiers() {
         let name = format!("wattmesh-{}", node.role());
         let unit = fs::read_to_string(checkout().join(format!("systemd/{name}.service"))).unwrap();
-        let unit =
-            unit.replace(&format!("/usr/local/bin/{name}"), node.command().get_program().to_str().unwrap());
+        let unit = unit.replace(&format!("/usr/bin/{name}"), node.command().get_program().to_str().unwrap());
         let copy = node.config.with_file_name(format!("{name}.service"));
         fs::write(&copy, unit).unwrap();
         analyze.arg(copy);
     }
     succeeds(&mut analyze);
+}
+
+#[test]
+fn each_unit_has_an_exposure_of_two_at_most() {
+    for role in ["agent", "gateway", "aggregator"] {
+        let Some(mut analyze) = installed("systemd-analyze") else { return };
+        // It is in tenths.
+        analyze.args(["security", "--offline=true", "--threshold=20"]);
+        succeeds(analyze.arg(checkout().join(format!("systemd/wattmesh-{role}.service"))));
+    }
 }
