@@ -45,6 +45,8 @@ pub struct Sealed {
     pub read: u64,
     pub kept: u64,
     pub thinned: u64,
+    /// Readings that there was no room for.
+    pub lost: u64,
     pub outliers: u64,
 }
 
@@ -103,9 +105,16 @@ impl Batcher {
 
     /// Seal before and after it: a change has a spool record to itself.
     pub fn apply(&mut self, change: Change) {
-        let report = self.monitor.apply(change, Monitor::conclude);
+        let report = self.undergo(change);
         self.raised.extend(report.findings.alerts);
         self.left_out += report.left_out;
+    }
+
+    fn undergo(&mut self, change: Change) -> Report {
+        if let (Change::Stepped(step), Some(home)) = (&change, &self.home) {
+            home.step(*step);
+        }
+        self.monitor.apply(change, Monitor::conclude)
     }
 
     /// When the open batch is old enough.
@@ -127,8 +136,8 @@ impl Batcher {
         is_ripe || self.room() == 0 || self.monitor.has_output() || (caught_up && self.monitor.has_alerts())
     }
 
-    /// `repeated` are alerts to send upstream again; they are not news.
-    pub fn seal(&mut self, mut repeated: Vec<Alert>) -> Sealed {
+    /// `repeated` are alerts to send upstream again; they are not news. With no room, only alerts are packed.
+    pub fn seal(&mut self, mut repeated: Vec<Alert>, has_room: bool) -> Sealed {
         let mut input = Vec::new();
         if self.monitor.transforms() {
             input = Packer::new(0).pack(&self.monitor.catalog, &self.kept, Findings::default());
@@ -137,7 +146,14 @@ impl Batcher {
         let Report { mut findings, outliers, left_out, .. } = self.monitor.conclude();
         findings.alerts.append(&mut self.raised);
         repeated.extend_from_slice(&findings.alerts);
-        let upstream = Findings { alerts: repeated, outliers: findings.outliers.clone() };
+        let (mut upstream, mut lost) =
+            (Findings { alerts: repeated, outliers: findings.outliers.clone() }, 0);
+        if !has_room {
+            lost = self.kept.len() as u64;
+            self.kept.clear();
+            input.clear();
+            upstream.outliers.clear();
+        }
         let sealed = Sealed {
             batches: self.packer.pack(&self.monitor.catalog, &self.kept, upstream),
             input: input.into_iter().map(|batch| batch.block).collect(),
@@ -145,6 +161,7 @@ impl Batcher {
             read: self.taken as u64,
             kept: self.kept.len() as u64,
             thinned: left_out + std::mem::take(&mut self.left_out),
+            lost,
             outliers,
         };
         self.kept.clear();
@@ -154,9 +171,8 @@ impl Batcher {
 
     /// Teaches the stages a record that is in the spool already, and returns the alerts that they find in it.
     pub fn replay(&mut self, record: &Record) -> anyhow::Result<Vec<Alert>> {
+        let changed = record.change.clone().map(|change| self.undergo(change).findings.alerts);
         let Batcher { monitor, home, fresh, kept, name, .. } = self;
-        let changed =
-            record.change.clone().map(|change| monitor.apply(change, Monitor::conclude).findings.alerts);
         let is_whole = record.input.is_empty() && !monitor.transforms();
         for block in record.batches.iter().map(|batch| &batch.block).filter(|_| is_whole).chain(&record.input)
         {
@@ -208,7 +224,7 @@ mod tests {
             assert!(!batcher.is_due(second * SECOND, true));
         }
         assert!(batcher.is_due(MINUTE, true));
-        assert_eq!(batcher.seal(Vec::new()).batches[0].readings, 60);
+        assert_eq!(batcher.seal(Vec::new(), true).batches[0].readings, 60);
         assert!(!batcher.is_due(9 * MINUTE, true));
     }
 
@@ -217,7 +233,7 @@ mod tests {
         let mut batcher = running();
         add(&mut batcher, 0..600, 1.0, 0);
         assert!(!batcher.is_due(0, false) && batcher.is_due(0, true));
-        batcher.seal(Vec::new());
+        batcher.seal(Vec::new(), true);
         add(&mut batcher, 600..601, 1.0, 0);
         assert!(!batcher.is_due(0, true));
         add(&mut batcher, 601..602, 20.0, 0);
@@ -233,7 +249,7 @@ mod tests {
         second.apply(plan);
         add(&mut first, 0..100, 1.0, 0);
         add(&mut first, 100..200, 1.5, 0);
-        let sealed = first.seal(Vec::new());
+        let sealed = first.seal(Vec::new(), true);
         assert!(sealed.thinned > 0);
         second.replay(&Record { batches: sealed.batches, input: sealed.input, ..Record::default() }).unwrap();
         assert_eq!(to_bytes(&first.monitor), to_bytes(&second.monitor));

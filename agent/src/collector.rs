@@ -176,6 +176,6 @@ impl Handler<Stop> for Collector {
             self.recorder.read_parcel(parcel)?;
         }
         self.recorder.read_health()?;
-        self.recorder.checkpoint()
+        self.recorder.stop()
     }
 }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use inotify::{WatchMask, Watches};
 use log::{debug, info, warn};
 use wattmesh_formats::{Pipe, Untimed, meter_name};
-use wattmesh_node::clock;
+use wattmesh_node::clock::{self, Time};
 use wattmesh_node::metrics::{Counter, Metrics};
 use wattmesh_protocol::{Catalog, Pace, Rate, Rows, SECOND};
 
@@ -75,8 +75,9 @@ impl Sources {
     }
 
     /// Says whether there is more to read.
-    pub fn read_files(&mut self, catalog: &mut Catalog, rows: &mut Rows, limit: usize) -> bool {
-        self.files.poll(catalog, rows, limit, clock::wall(), |report| self.reporter.tell(report))
+    pub fn read_files(&mut self, catalog: &mut Catalog, rows: &mut Rows, limit: usize, now: Time) -> bool {
+        self.files.correction = now.utc - now.device;
+        self.files.poll(catalog, rows, limit, now.device, |report| self.reporter.tell(report))
             == Progress::More
     }
 
@@ -86,10 +87,17 @@ impl Sources {
     }
 
     /// Reads what was pushed, and says whether there is more. A pipe's next writer starts afresh.
-    pub fn read_pipe(&mut self, chunk: &Chunk, catalog: &mut Catalog, rows: &mut Rows, limit: usize) -> bool {
+    pub fn read_pipe(
+        &mut self,
+        chunk: &Chunk,
+        catalog: &mut Catalog,
+        rows: &mut Rows,
+        limit: usize,
+        now: Time,
+    ) -> bool {
         let (source, pipe) = &mut self.pipes[chunk.pipe];
         let mut tell = |event| self.reporter.tell(Report { path: source.path.as_ref(), event });
-        pipe.set_untimed(Untimed::Stamp(clock::wall()));
+        pipe.set_untimed(Untimed::Stamp(now.utc));
         let read = pipe.read(catalog, rows, limit, |bad| tell(Event::BadLine(bad)));
         let more = read.map_err(|error| tell(Event::Problem(error.to_string())));
         if more == Err(()) || (more == Ok(false) && chunk.bytes.is_empty()) {

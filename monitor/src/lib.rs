@@ -7,10 +7,12 @@ mod attention;
 mod monitor;
 mod outflow;
 mod past;
+mod steps;
 mod testimony;
 mod vigil;
 pub mod weather;
 
 pub use attention::Attention;
 pub use monitor::{Change, Monitor};
+pub use steps::Step;
 pub use testimony::Testimony;

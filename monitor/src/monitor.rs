@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use wattmesh_analytics::{Correlator, Pipeline, Plan, Report, Supply, Tier, Vote, Weather};
-use wattmesh_protocol::{Alert, AlertKind, Catalog, Columns, HOUR, Millis, Series};
+use wattmesh_protocol::{Alert, AlertKind, Catalog, Columns, HOUR, Millis, Series, SeriesId};
 
 use crate::Testimony;
 use crate::outflow::Outflow;
 use crate::past::Past;
+use crate::steps::{Step, Steps};
 use crate::vigil::Vigil;
 use crate::weather::Temperatures;
 
@@ -26,6 +27,7 @@ pub struct Monitor {
     vigil: Vigil,
     outflow: Outflow,
     past: Past,
+    steps: Steps,
     /// Those with a temperature.
     hours: BTreeSet<i64>,
     #[serde(skip)]
@@ -48,6 +50,8 @@ pub enum Change {
     Retired(Vec<Series>),
     /// An agent's alerts about devices that it cannot reach.
     Health(Vec<Alert>),
+    /// The clock by which an agent dates readings was set.
+    Stepped(Step),
 }
 
 impl Monitor {
@@ -96,7 +100,7 @@ impl Monitor {
 
     /// `finish` is [`conclude`](Self::conclude) or [`testify`](Self::testify).
     pub fn apply<T>(&mut self, change: Change, finish: fn(&mut Monitor) -> T) -> T {
-        let Monitor { catalog, pipeline, vigil, hours, outflow, report, testimony, .. } = self;
+        let Monitor { catalog, pipeline, vigil, hours, outflow, steps, report, testimony, .. } = self;
         let mut stays_last = self.is_last;
         match change {
             Change::Plan { plan, is_last } => {
@@ -117,6 +121,14 @@ impl Monitor {
                 }
             }
             Change::Health(mut alerts) => report.findings.alerts.append(&mut alerts),
+            Change::Stepped(step) => {
+                steps.note(step);
+                for id in (0..catalog.len() as u32).map(SeriesId) {
+                    if pipeline.newest(id).is_some_and(|newest| step.strands(newest)) {
+                        pipeline.forget(id, catalog, report);
+                    }
+                }
+            }
             Change::Retired(gone) => {
                 for series in gone {
                     if let Some(id) = catalog.find(&series).filter(|id| id.index() < vigil.len()) {
@@ -231,6 +243,7 @@ impl Monitor {
 
     fn testimony_from(&mut self, Report { findings, votes, .. }: &mut Report) -> Testimony {
         self.past.hush(&mut findings.alerts, |_| false);
+        self.steps.hush(&mut findings.alerts);
         // A replay meets the series in another order, and a meter's first vote counts.
         votes.sort_by_key(|&(id, Vote::Present(time) | Vote::Low(time))| (time, id));
         let votes = votes.drain(..).map(|(id, vote)| (self.catalog[id].meter.clone(), id, vote)).collect();

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use wattmesh_protocol::{Findings, Pace, Rate};
 
 use crate::clock;
-use crate::disk::{Consumer, Cursor, Producer};
+use crate::disk::{Consumer, Cursor, Log, Producer};
 use crate::metrics::{Counter, Gauge, Metrics};
 
 const VERSION: u8 = 1;
@@ -19,6 +19,8 @@ const VERSION: u8 = 1;
 const ROUND: usize = 32;
 /// Outliers past this rate are left out, so that they never hold up alerts.
 const OUTLIER_RATE: Rate = Rate { every: 10, burst: 1000 };
+/// The most that waits in memory while the disk fails: some two thousand alerts.
+const HELD_BYTES: u64 = 512 << 10;
 
 #[derive(Serialize, Deserialize)]
 struct Record {
@@ -43,10 +45,27 @@ pub struct Pickup {
     damaged: Counter,
 }
 
+fn segment_bytes(max_bytes: u64) -> u64 {
+    (max_bytes / 16).min(4 << 20)
+}
+
 impl Outbox {
     pub fn open(folder: &Path, max_bytes: u64, metrics: &Metrics) -> Result<(Outbox, Pickup)> {
-        let (queue, consumer) =
-            Producer::open(folder, VERSION, (max_bytes / 16).min(4 << 20), Cursor::default())?;
+        let opened = Producer::open(folder, VERSION, segment_bytes(max_bytes), Cursor::default())?;
+        Outbox::around(opened, max_bytes, metrics)
+    }
+
+    /// With a [hardy](Log::open_hardy) log.
+    pub fn open_hardy(folder: &Path, max_bytes: u64, metrics: &Metrics) -> Result<(Outbox, Pickup)> {
+        let opened = Producer::open_hardy(folder, VERSION, segment_bytes(max_bytes), Cursor::default())?;
+        Outbox::around(opened, max_bytes, metrics)
+    }
+
+    fn around(
+        (queue, consumer): (Producer, Consumer),
+        max_bytes: u64,
+        metrics: &Metrics,
+    ) -> Result<(Outbox, Pickup)> {
         let covers = queue.log.last::<Record>()?.map_or(0, |record| record.covers);
         let waiting: Gauge = metrics.add("outbox_findings", "Alerts and outliers that wait for the broker");
         waiting.set(queue.log.end().items.saturating_sub(queue.released().items) as i64);
@@ -89,16 +108,33 @@ impl Outbox {
     pub fn dispatch(&mut self) -> Result<()> {
         self.queue.offer()?;
         self.queue.log.trim(self.queue.released())?;
-        while self.queue.log.bytes() > self.max_bytes
-            && let Some(next) = self.queue.log.second_segment()
-        {
-            let lost = self.queue.give_up(next);
+        self.queue.log.forget(self.queue.released());
+        let mut lost = 0;
+        while let Some(next) = self.excess() {
+            lost += self.queue.give_up(next);
             self.queue.log.trim(next)?;
+            self.queue.log.forget(next);
+        }
+        if lost > 0 {
             self.overflowed.inc_by(lost);
             self.waiting.dec_by(lost as i64);
             warn!("the outbox is full: dropped its {lost} oldest alerts and outliers");
         }
         Ok(())
+    }
+
+    /// If it is over its cap, the place up to which it must drop findings first.
+    fn excess(&self) -> Option<Cursor> {
+        let log = &self.queue.log;
+        match log.held_from() {
+            Some(from) => log.second_held().filter(|_| log.end().offset - from.offset > HELD_BYTES),
+            None => log.second_segment().filter(|_| log.bytes() > self.max_bytes),
+        }
+    }
+
+    /// For the care of a hardy one.
+    pub fn log(&mut self) -> &mut Log {
+        &mut self.queue.log
     }
 
     pub fn is_empty(&self) -> bool {

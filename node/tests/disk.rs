@@ -168,3 +168,55 @@ fn a_state_folder_has_one_user() {
     let _held = disk::lock(folder.path()).unwrap();
     assert!(disk::lock(folder.path()).unwrap_err().to_string().contains("another process"));
 }
+
+/// Records go to a queue whose disk comes and goes, with kills in between. Each must come out once, in order.
+#[test]
+fn a_hardy_queue_with_a_spare_file_loses_nothing_to_faults_and_kills() {
+    for seed in 0..20 {
+        let (folder, mut random) = (tempdir().unwrap(), fastrand::Rng::with_seed(seed));
+        let open = || Producer::open_hardy(folder.path(), 1, 600, START).unwrap();
+        let (mut producer, mut consumer) = open();
+        producer.log.mend().unwrap();
+        producer.log.provide_spare();
+        let (mut written, mut taken) = (0, 0);
+        for step in 0..300 {
+            match if step < 150 { random.u8(..12) } else { 11 } {
+                0 => producer.log.hold(&"the disk is full"),
+                1 => producer.log.mend().unwrap(),
+                2 => (producer, consumer) = open(),
+                3 => {
+                    producer.log.forget(producer.released());
+                    producer.log.trim(producer.released()).unwrap();
+                }
+                4..8 => {
+                    fill(&mut producer.log, written..written + 1);
+                    producer.offer().unwrap();
+                    written += 1;
+                }
+                _ => {
+                    let Some(entry) = consumer.try_next().unwrap() else { continue };
+                    assert_eq!(
+                        (entry.record, consumer.release(entry.end)),
+                        (Some(record(taken)), 10),
+                        "seed {seed}"
+                    );
+                    consumer.save(0).unwrap();
+                    taken += 1;
+                }
+            }
+        }
+        assert_eq!(taken, written, "seed {seed}");
+    }
+}
+
+#[test]
+fn a_hardy_log_never_writes_over_files_that_turn_up_later() {
+    let (folder, other) = (tempdir().unwrap(), tempdir().unwrap());
+    let mut log = Log::open_hardy(&folder.path().join("late"), 1, 600, START).unwrap();
+    fill(&mut log, 5..7);
+    fill(&mut Log::open(other.path(), 1, 600, START).unwrap(), 0..2);
+    fs::rename(other.path(), folder.path().join("late")).unwrap();
+    assert!(log.mend().is_err() && log.fault().unwrap().contains("restart"));
+    assert_eq!(read_all(&log), (vec![5, 6], 0));
+    assert_eq!(read_all(&Log::open(&folder.path().join("late"), 1, 600, START).unwrap()), (vec![0, 1], 0));
+}

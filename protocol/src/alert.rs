@@ -80,6 +80,10 @@ pub enum AlertKind {
     Outage,
     /// A feeder's meter disagrees with the sum of the meters below it.
     Imbalance,
+    /// An agent's disk is full, read-only or failing.
+    DiskFault,
+    /// The clock of an agent's device is wrong.
+    WrongClock,
 }
 
 impl AlertKind {
@@ -99,6 +103,8 @@ impl AlertKind {
             AlertKind::Offline => "offline",
             AlertKind::Outage => "outage",
             AlertKind::Imbalance => "imbalance",
+            AlertKind::DiskFault => "disk_fault",
+            AlertKind::WrongClock => "wrong_clock",
         }
     }
 }

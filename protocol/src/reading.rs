@@ -22,7 +22,7 @@ bitflags::bitflags! {
         const SUSPECT = 1 << 4;
         /// An agent's plan left it out, and the agent sent it anyway to show that the series lives.
         const HEARTBEAT = 1 << 5;
-        /// The meter's clock was wrong or frozen, so this is the time at which the agent received it.
+        /// A clock was wrong, so this is the agent's best idea of when it received the reading.
         const RESTAMPED = 1 << 6;
         /// The source says that it estimated or substituted the value.
         const ESTIMATED = 1 << 7;

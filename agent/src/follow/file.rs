@@ -26,6 +26,8 @@ pub struct Output<'a, 'r> {
     pub catalog: &'a mut Catalog,
     pub rows: &'a mut Rows,
     pub row_limit: usize,
+    /// The time of readings that have none.
+    pub received: Millis,
     pub report: &'a mut Reporter<'r>,
 }
 
@@ -190,7 +192,7 @@ impl Followed {
         let resume =
             || Box::new(Decoder::new(source.hints.clone(), &source.meter(origin), std::mem::take(state)));
         let decoder = self.decoder.get_or_insert_with(resume);
-        decoder.set_untimed(Untimed::Stamp(now));
+        decoder.set_untimed(Untimed::Stamp(output.received));
 
         let (offset, wanted) = (decoder.offset(), decoder.wanted());
         let behind = Fingerprint::span(wanted);
@@ -203,7 +205,7 @@ impl Followed {
             self.is_deferred = true;
             return Ok(());
         }
-        let Output { catalog, rows, row_limit, report } = output;
+        let Output { catalog, rows, row_limit, report, .. } = output;
         let rows_before = rows.len();
         let on_bad_line = &mut |bad| report(Report { path, event: Event::BadLine(bad) });
         let mut sink = Sink { catalog, rows, limit: *row_limit, on_bad_line };

@@ -87,6 +87,8 @@ pub struct Follower {
     /// When the backlog in hand was found.
     scanned: Option<Millis>,
     buffer: Vec<u8>,
+    /// What makes the true time of the device's, for readings that have none.
+    pub correction: Millis,
 }
 
 impl Follower {
@@ -101,6 +103,7 @@ impl Follower {
             turn: 0,
             scanned: None,
             buffer: vec![0; Fingerprint::SPAN + WINDOW],
+            correction: 0,
         }
     }
 
@@ -112,7 +115,7 @@ impl Follower {
     }
 
     /// Appends readings until `rows` is `row_limit` long. `catalog` must be the same in every call, and
-    /// `now` is the wall clock, which is compared with the files' own times.
+    /// `now` is the device's clock, which is compared with the files' own times.
     pub fn poll(
         &mut self,
         catalog: &mut Catalog,
@@ -127,7 +130,8 @@ impl Follower {
             self.queue = order::oldest_first(&self.files, now);
             self.scanned = Some(now);
         }
-        let mut output = Output { catalog, rows, row_limit, report: &mut report };
+        let mut output =
+            Output { catalog, rows, row_limit, received: now + self.correction, report: &mut report };
         for _ in 0..WINDOWS_PER_POLL {
             let Some(index) = self.next_in_turn(now) else {
                 self.scanned = None;

@@ -104,7 +104,7 @@ impl Followed {
             }
             None => self.resume(&mut whole, source, &file, stamp, output)?,
         };
-        let Output { catalog, rows, row_limit, report } = output;
+        let Output { catalog, rows, row_limit, received, report } = output;
         let (path, is_catching_up) = (&self.mark.path, progress.read < whole.given);
         let on_bad_line = &mut |bad| {
             if !is_catching_up {
@@ -112,7 +112,7 @@ impl Followed {
             }
         };
         let (mut fresh, limit) = (Rows::default(), row_limit.saturating_sub(rows.len()));
-        progress.reader.set_untimed(Untimed::Stamp(now));
+        progress.reader.set_untimed(Untimed::Stamp(*received));
         let more = progress.reader.step(&mut Sink { catalog, rows: &mut fresh, limit, on_bad_line });
         // Checking after the read proves that the bytes are not those of a rewrite.
         if !self.is_continued_by(&file)? {

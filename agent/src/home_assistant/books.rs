@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use wattmesh_analytics::units::{per_kilowatt, per_kilowatt_hour};
 use wattmesh_analytics::{Integral, Odometer};
+use wattmesh_monitor::Step;
 use wattmesh_protocol::{DAY, Flags, HOUR, MINUTE, Millis, Run, Series, SeriesKind};
 
 pub const MAX_METERS: usize = 1000;
@@ -80,6 +81,8 @@ struct Channel {
     /// The last two, of which at most one is likely to be an outage.
     gaps: [Millis; 2],
     on_change: bool,
+    /// How far the agent's clock has been set back. Totals take only times that rise, so it is added to each.
+    lead: Millis,
     /// When its last reading arrived, if that was since the start.
     #[serde(skip)]
     heard: Option<Millis>,
@@ -104,7 +107,7 @@ impl Books {
             if flags.contains(Flags::OUT_OF_RANGE) || !value.is_finite() || time > wall + DAY {
                 continue;
             }
-            let value = value / per;
+            let (time, value) = (time + channel.lead, value / per);
             match quantity {
                 Quantity::Power => channel.integral.read(time, value, channel.on_change),
                 _ => channel.odometer.read(series.kind, time, value),
@@ -118,6 +121,14 @@ impl Books {
             }
         }
         true
+    }
+
+    pub fn step(&mut self, step: Step) {
+        for channel in self.meters.values_mut().flat_map(|meter| meter.channels.values_mut()) {
+            if channel.newest.is_some_and(|(newest, _)| step.strands(newest - channel.lead)) {
+                channel.lead += step.from - step.to;
+            }
+        }
     }
 
     /// All that was read is in the spool.

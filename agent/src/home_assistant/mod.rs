@@ -15,6 +15,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use log::warn;
 use serde::Deserialize;
+use wattmesh_monitor::Step;
 use wattmesh_node::clock;
 use wattmesh_node::disk::snapshot;
 use wattmesh_node::mqtt::{Broker, Heard, Listener, Mqtt};
@@ -76,8 +77,11 @@ pub struct HomeAssistant {
 impl HomeAssistant {
     pub fn open(settings: &Settings, agent: Arc<str>, state_dir: &Path) -> Result<HomeAssistant> {
         let file = state_dir.join("home-assistant");
-        let announcer =
-            Announcer::new(settings.clone(), agent, snapshot::load(&file, VERSION)?.unwrap_or_default());
+        let announcer = Announcer::new(
+            settings.clone(),
+            agent,
+            snapshot::load_hardily(&file, VERSION)?.unwrap_or_default(),
+        );
         Ok(HomeAssistant { announcer: Arc::new(Mutex::new(announcer)), file })
     }
 
@@ -103,6 +107,10 @@ impl HomeAssistant {
         let mut announcer = self.lock();
         announcer.books.settle();
         announcer.set_alerts(firing);
+    }
+
+    pub fn step(&self, step: Step) {
+        self.lock().books.step(step);
     }
 
     pub fn retire(&self, meters: &[String]) {

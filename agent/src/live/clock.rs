@@ -1,9 +1,23 @@
 //! Whether to believe a meter's clock. It reads none itself.
 
-use wattmesh_protocol::{Flags, MINUTE, Millis};
+use std::ops::RangeInclusive;
 
-/// Less than the shortest silence, so that the change from one clock to the other is none.
-const TOLERANCE: Millis = 5 * MINUTE;
+use wattmesh_node::clock::{METER_TOLERANCE as TOLERANCE, Time};
+use wattmesh_protocol::{Flags, Millis};
+
+/// The times that the agent's clock gave to some readings. The others among them have their meters' own.
+#[derive(Clone)]
+pub struct Stamps {
+    pub times: RangeInclusive<Millis>,
+    /// See [`Time::boot`]. It shows whether the clock was set since.
+    pub boot: Millis,
+}
+
+impl From<Time> for Stamps {
+    fn from(now: Time) -> Stamps {
+        Stamps { times: now.utc..=now.utc, boot: now.boot }
+    }
+}
 
 /// Keep one for each meter, and ask it once for each message.
 #[derive(Clone, Debug, Default)]
@@ -13,6 +27,10 @@ pub struct MeterClock {
 }
 
 impl MeterClock {
+    pub fn is_frozen_at(&self, time: Millis) -> bool {
+        self.last == Some(time)
+    }
+
     /// The time and flags for a message that `claims` a time, if it does, and was `received` by the wall clock.
     pub fn stamp(&mut self, claims: Option<Millis>, received: Millis) -> (Millis, Flags) {
         let Some(time) = claims else { return (received, Flags::empty()) };

@@ -106,7 +106,8 @@ struct Link {
 }
 
 struct Outage {
-    since: Now,
+    /// By the steady clock.
+    since: Millis,
     cause: String,
     alert: Option<Alert>,
 }
@@ -166,7 +167,7 @@ impl Ward {
         }
         let (alert, link) = (self.inherit(source, meter), &mut self.sources[source]);
         let cause = plain(&format!("{cause:#}"), MAX_CAUSE);
-        let fresh = Outage { since: now, cause: String::new(), alert };
+        let fresh = Outage { since: now.steady, cause: String::new(), alert };
         let outage = match meter {
             Some(meter) => link.down.entry(meter.into()).or_insert(fresh),
             None => link.outage.get_or_insert(fresh),
@@ -210,10 +211,12 @@ impl Ward {
 
 impl Outage {
     fn raise(&mut self, grace: Millis, now: Now, scope: impl Fn() -> Scope, channel: &str) -> Option<Alert> {
-        if self.alert.is_some() || now.steady - self.since.steady < grace {
+        if self.alert.is_some() || now.steady - self.since < grace {
             return None;
         }
-        let alert = Alert::warning(AlertKind::Offline, scope(), channel, self.since.wall, String::new());
+        // The wall clock may have been set since.
+        let start = now.wall - (now.steady - self.since);
+        let alert = Alert::warning(AlertKind::Offline, scope(), channel, start, String::new());
         let message = format!("{} is offline: {}", subject(&alert), self.cause);
         let raised = now.wall.max(alert.start);
         self.alert = Some(Alert { message, raised, revised: raised, ..alert });
@@ -235,7 +238,7 @@ fn resolve(alert: Alert, now: Millis, outcome: &str) -> Alert {
 }
 
 /// As an aggregator takes it, whatever a device has put in it.
-fn plain(text: &str, most: usize) -> String {
+pub(crate) fn plain(text: &str, most: usize) -> String {
     text[..text.floor_char_boundary(most)].replace(char::is_control, " ")
 }
 

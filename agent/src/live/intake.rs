@@ -10,7 +10,7 @@ use wattmesh_node::metrics::{Counter, Gauge, Metrics};
 use wattmesh_protocol::{Alert, Catalog, Millis, Rows, SECOND, Series, SeriesId, TIME_RANGE};
 
 use super::health::{Now, Ward, lock};
-use super::{Health, Outlet, Source};
+use super::{Health, Outlet, Source, Stamps};
 
 /// Longer than a meter takes to restart, or a cable to be moved.
 const GRACE: Millis = 30 * SECOND;
@@ -23,6 +23,7 @@ pub struct Parcel {
     /// Those that the catalog has gained since the last parcel.
     pub(super) series: Vec<Series>,
     pub(super) rows: Rows,
+    pub stamps: Option<Stamps>,
     pub(super) waiter: Option<(Duration, oneshot::Sender<()>)>,
 }
 

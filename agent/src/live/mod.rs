@@ -6,7 +6,7 @@
 //! 1. Declare its settings in [`with_common_keys!`], and implement [`Source`] for them.
 //! 2. Add one line to `kinds!` in `config.rs`.
 //! 3. In the task, name series in `outlet.catalog`, push readings onto `outlet.rows` with the time and
-//!    flags that a [`MeterClock`] gives, and call [`Outlet::send`].
+//!    flags that a [`MeterClock`] makes of [`Outlet::now`], and call [`Outlet::send`].
 //! 4. Tell [`Outlet::health`] how every attempt went, as often as you like. It makes the one alert.
 //!
 //! A task reconnects by itself and is dropped when the agent stops. New settings need a restart.
@@ -35,7 +35,9 @@ use wattmesh_node::mqtt::Mqtt;
 use wattmesh_protocol::Period;
 
 pub use self::clock::MeterClock;
+pub(crate) use self::clock::Stamps;
 pub use self::health::Health;
+pub(crate) use self::health::plain;
 pub(crate) use self::intake::{Intake, Parcel};
 pub use self::outlet::{Outlet, Receipt};
 

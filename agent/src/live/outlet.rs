@@ -8,9 +8,9 @@ use log::warn;
 use tokio::sync::{mpsc, oneshot};
 use wattmesh_node::clock;
 use wattmesh_node::metrics::{Counter, Metrics};
-use wattmesh_protocol::{Catalog, Flags, Pace, Rows};
+use wattmesh_protocol::{Catalog, Flags, Millis, Pace, Rows};
 
-use super::{Health, Parcel};
+use super::{Health, Parcel, Stamps};
 use crate::sources::BAD_LINE_RATE;
 
 /// A broker or a client can make up names without end.
@@ -27,6 +27,7 @@ pub struct Outlet {
     place: Arc<str>,
     /// How many series the collector has been told of.
     told: usize,
+    stamps: Option<Stamps>,
     parcels: mpsc::Sender<Parcel>,
     complaints: Pace,
     metrics: Metrics,
@@ -53,10 +54,27 @@ impl Outlet {
             source,
             place: place.into(),
             told: 0,
+            stamps: None,
             parcels,
             complaints: Pace::default(),
             metrics: metrics.clone(),
             restamped: metrics.add("readings_restamped", "Readings whose meter had a wrong or frozen clock"),
+        }
+    }
+
+    /// The time for readings that have none of their own. Those that get it are put right if it proves wrong.
+    pub fn now(&mut self) -> Millis {
+        let now = clock::now();
+        self.note(now.utc);
+        now.utc
+    }
+
+    /// Says that readings get this time too from the agent's clock, as it is now.
+    pub fn note(&mut self, time: Millis) {
+        let is_first = self.rows.is_empty();
+        match self.stamps.as_mut().filter(|_| !is_first) {
+            Some(Stamps { times, .. }) => *times = time.min(*times.start())..=time.max(*times.end()),
+            None => self.stamps = Some(Stamps { times: time..=time, boot: clock::now().boot }),
         }
     }
 
@@ -81,7 +99,13 @@ impl Outlet {
         self.told = self.catalog.len();
         let restamped = self.rows.flags.iter().filter(|flags| flags.contains(Flags::RESTAMPED));
         self.restamped.inc_by(restamped.count() as u64);
-        place.send(Parcel { source: self.source, series, rows: self.rows.clone(), waiter });
+        place.send(Parcel {
+            source: self.source,
+            series,
+            rows: self.rows.clone(),
+            stamps: self.stamps.clone(),
+            waiter,
+        });
         self.rows.clear();
     }
 

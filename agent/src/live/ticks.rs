@@ -47,7 +47,8 @@ impl Ticks {
             self.latest = time - skew;
             passed += (step / self.interval) as u64;
             tokio::time::sleep(Duration::from_millis((-self.elapsed()).max(0) as u64)).await;
-            if self.elapsed() <= self.interval / 2 {
+            let was_set = (clock::wall() - clock::steady() - skew).abs() > clock::TOLERANCE;
+            if self.elapsed() <= self.interval / 2 && !was_set {
                 return Tick { time, missed: passed - 1 };
             }
         }

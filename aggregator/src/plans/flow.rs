@@ -181,7 +181,7 @@ impl Flow {
                     }
                 }
             }
-            Change::Plan { .. } | Change::Waited(_) | Change::Health(_) => {}
+            Change::Plan { .. } | Change::Waited(_) | Change::Health(_) | Change::Stepped(_) => {}
         }
         report.findings.alerts.into_iter().for_each(|alert| self.tell(alert, terms));
     }

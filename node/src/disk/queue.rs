@@ -3,12 +3,16 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use log::debug;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
 use super::{Cursor, Entry, Log, Reader, snapshot};
 
 const CURSOR_VERSION: u8 = 1;
+
+type Revise = Box<dyn Fn(&mut Vec<u8>) + Send + Sync>;
 
 pub struct Producer {
     pub log: Log,
@@ -18,6 +22,7 @@ pub struct Producer {
 
 pub struct Consumer {
     reader: Reader,
+    revise: Revise,
     offered: watch::Receiver<Cursor>,
     released: watch::Sender<Cursor>,
     cursor_file: PathBuf,
@@ -44,13 +49,33 @@ impl Producer {
         segment_bytes: u64,
         floor: Cursor,
     ) -> Result<(Producer, Consumer)> {
+        Producer::around(folder, |saved| Log::open(folder, version, segment_bytes, floor.max(saved)))
+    }
+
+    /// See [`Log::open_hardy`].
+    pub fn open_hardy(
+        folder: &Path,
+        version: u8,
+        segment_bytes: u64,
+        floor: Cursor,
+    ) -> Result<(Producer, Consumer)> {
+        Producer::around(folder, |saved| Log::open_hardy(folder, version, segment_bytes, floor.max(saved)))
+    }
+
+    fn around(folder: &Path, open: impl FnOnce(Cursor) -> Result<Log>) -> Result<(Producer, Consumer)> {
         let cursor_file = folder.join("released");
-        let saved: Cursor = snapshot::load(&cursor_file, CURSOR_VERSION)?.unwrap_or_default();
-        let log = Log::open(folder, version, segment_bytes, floor.max(saved))?;
-        let reader = log.reader(saved);
+        let saved: Cursor = snapshot::load_hardily(&cursor_file, CURSOR_VERSION)?.unwrap_or_default();
+        let log = open(saved)?;
+        let reader = log.reader(saved.max(log.forgotten()));
         let (released, offered) = (watch::Sender::new(reader.position()), watch::Sender::new(log.end()));
-        let consumer =
-            Consumer { reader, offered: offered.subscribe(), released: released.clone(), cursor_file, saved };
+        let consumer = Consumer {
+            reader,
+            revise: Box::new(|_| ()),
+            offered: offered.subscribe(),
+            released: released.clone(),
+            cursor_file,
+            saved,
+        };
         Ok((Producer { log, offered, released }, consumer))
     }
 
@@ -80,7 +105,19 @@ impl Consumer {
     pub fn try_next<T: DeserializeOwned>(&mut self) -> Result<Option<Entry<T>>> {
         self.reader.seek(self.reader.position().max(self.released()));
         let limit = *self.offered.borrow();
-        self.reader.next(limit)
+        self.reader.next_revised(limit, &self.revise)
+    }
+
+    /// From now on, an entry is what `revise` makes of its record, unless that is `None`.
+    pub fn revise_with<T: DeserializeOwned + 'static, U: Serialize + 'static>(
+        &mut self,
+        revise: fn(T) -> Option<U>,
+    ) {
+        self.revise = Box::new(move |payload| {
+            if let Some(revised) = postcard::from_bytes(payload).ok().and_then(revise) {
+                *payload = wattmesh_protocol::to_bytes(&revised);
+            }
+        });
     }
 
     pub fn offers(&self) -> Offers {
@@ -111,12 +148,14 @@ impl Consumer {
     }
 
     /// Remembers the released place across restarts, if it has moved more than `slack` bytes. It is
-    /// not synced: falling back only repeats entries.
+    /// not synced, and a disk that refuses it is no error: falling back only repeats entries.
     pub fn save(&mut self, slack: u64) -> Result<()> {
         let released = self.released();
         if released.offset - self.saved.offset > slack {
-            snapshot::overwrite(&self.cursor_file, CURSOR_VERSION, &released)?;
-            self.saved = released;
+            match snapshot::overwrite(&self.cursor_file, CURSOR_VERSION, &released) {
+                Ok(()) => self.saved = released,
+                Err(error) => debug!("{error:#}"),
+            }
         }
         Ok(())
     }

@@ -7,9 +7,10 @@ use anyhow::{Context, Result};
 use log::warn;
 use serde::de::DeserializeOwned;
 
-use super::Cursor;
+use super::held::Shared;
 use super::record::{HEADER, Header};
 use super::segment::Segments;
+use super::{Cursor, is_unreadable};
 
 #[derive(Debug, PartialEq)]
 pub struct Entry<T> {
@@ -65,11 +66,25 @@ impl Reader {
 
     /// The next entry before `limit`, which must be a place that the writer has flushed.
     pub fn next<T: DeserializeOwned>(&mut self, limit: Cursor) -> Result<Option<Entry<T>>> {
+        self.next_revised(limit, |_| ())
+    }
+
+    /// The same, and `revise` may change the payload first.
+    pub(super) fn next_revised<T: DeserializeOwned>(
+        &mut self,
+        limit: Cursor,
+        revise: impl FnOnce(&mut Vec<u8>),
+    ) -> Result<Option<Entry<T>>> {
         let start = self.at;
         let Some(is_intact) = self.step(limit)? else { return Ok(None) };
+        if is_intact {
+            revise(&mut self.payload);
+        }
         let record = is_intact.then(|| postcard::from_bytes(&self.payload).ok()).flatten();
         let entry = Entry { record, start, end: self.at };
-        if let lost @ 1.. = entry.lost_items() {
+        if let lost @ 1.. = entry.lost_items()
+            && self.segments.held.as_ref().is_none_or(|held| held.lock().forgotten < entry.end)
+        {
             let folder = self.segments.folder.display();
             warn!("{folder}: skipped a damaged record at offset {:#x}, with {lost} items", start.offset);
         }
@@ -77,12 +92,34 @@ impl Reader {
     }
 
     /// Moves over one record or one damaged stretch, and says whether it was a record.
-    pub(super) fn step(&mut self, limit: Cursor) -> Result<Option<bool>> {
+    pub(super) fn step(&mut self, mut limit: Cursor) -> Result<Option<bool>> {
         if self.at.offset >= limit.offset {
             return Ok(None);
         }
-        let stepped = self.try_step(limit);
+        if let Some(held) = self.segments.held.as_ref().map(Shared::lock) {
+            if let Some((header, payload)) = held.record_at(self.at) {
+                payload.clone_into(&mut self.payload);
+                self.at = header.end();
+                return Ok(Some(true));
+            }
+            if !held.bytes.is_empty() && self.at < held.start {
+                limit = limit.min(held.start);
+            }
+        }
+        let stepped = match self.try_step(limit) {
+            Err(error) if self.segments.held.is_some() && is_unreadable(&error) => {
+                Ok(self.skip_segment(limit))
+            }
+            stepped => stepped,
+        };
         stepped.map(Some).with_context(|| format!("cannot read {}", self.segments.folder.display()))
+    }
+
+    /// A card may take seconds over each bad sector, so the rest of the file is not searched.
+    fn skip_segment(&mut self, limit: Cursor) -> bool {
+        let next = self.segments.list().unwrap_or_default().into_iter().find(|start| *start > self.at);
+        (self.at, self.open) = (next.map_or(limit, |next| next.min(limit)), None);
+        false
     }
 
     fn try_step(&mut self, limit: Cursor) -> Result<bool> {

@@ -7,14 +7,21 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use super::Cursor;
+use super::held::Shared;
 
 #[derive(Clone, Debug)]
 pub struct Segments {
     pub folder: PathBuf,
     pub version: u8,
+    /// What follows them, if the log is hardy.
+    pub held: Option<Shared>,
 }
 
 impl Segments {
+    pub fn new(folder: &Path, version: u8) -> Segments {
+        Segments { folder: folder.into(), version, held: None }
+    }
+
     pub fn path(&self, start: Cursor) -> PathBuf {
         self.folder.join(format!("{:016x}-{:016x}.v{}.log", start.offset, start.items, self.version))
     }

@@ -23,7 +23,10 @@ pub fn save(path: &Path, version: u8, value: &impl Serialize) -> Result<u64> {
         super::sync_name(path)?;
         Ok(file.metadata()?.len())
     };
-    replace().with_context(|| format!("cannot write {}", path.display()))
+    // Half a draft would keep a disk full.
+    replace()
+        .inspect_err(|_| _ = fs::remove_file(&draft))
+        .with_context(|| format!("cannot write {}", path.display()))
 }
 
 /// Writes in place with no sync, for a small value that may be lost.
@@ -44,6 +47,17 @@ pub fn load<T: DeserializeOwned>(path: &Path, version: u8) -> Result<Option<T>> 
         read => read.with_context(|| format!("cannot read {}", path.display()))?,
     };
     decode(&bytes, version, &path.display())
+}
+
+/// The same, and a file that the disk cannot read counts as damaged.
+pub fn load_hardily<T: DeserializeOwned>(path: &Path, version: u8) -> Result<Option<T>> {
+    match load(path, version) {
+        Err(error) if super::is_unreadable(&error) => {
+            warn!("{error:#}; going on without it");
+            Ok(None)
+        }
+        loaded => loaded,
+    }
 }
 
 /// From what a file of that name holds.
@@ -71,9 +85,26 @@ fn write(file: impl Write, version: u8, value: &impl Serialize) -> Result<()> {
     let mut out = BufWriter::with_capacity(64 << 10, Summing(file, crc32fast::Hasher::new()));
     out.write_all(MAGIC)?;
     out.write_all(&[version])?;
-    postcard::to_io(value, &mut out)?;
+    // postcard would report a full disk as a full buffer.
+    let mut noting = Noting(&mut out, None);
+    if let Err(error) = postcard::to_io(value, &mut noting) {
+        return Err(noting.1.map_or(error.into(), Into::into));
+    }
     let Summing(mut file, sum) = out.into_inner().map_err(io::IntoInnerError::into_error)?;
     Ok(file.write_all(&sum.finalize().to_le_bytes())?)
+}
+
+/// Keeps the error of a write that failed.
+struct Noting<W>(W, Option<io::Error>);
+
+impl<W: Write> Write for Noting<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.write_all(bytes).map(|()| bytes.len()).map_err(|error| self.1.insert(error).kind().into())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 struct Summing<W>(W, crc32fast::Hasher);

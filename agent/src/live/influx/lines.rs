@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use wattmesh_formats::points::Point;
 use wattmesh_formats::points::line_protocol::{Precision, Rules};
-use wattmesh_node::clock;
 use wattmesh_protocol::{Flags, Millis, Series, SeriesError, SeriesId};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -29,7 +28,7 @@ type Seen = HashMap<SeriesId, (Millis, u64)>;
 impl Writer {
     /// Keeps the good lines, and says what is wrong with the others.
     pub async fn write(&mut self, text: &[u8], precision: Precision) -> (Receipt, Option<String>) {
-        let (now, mut seen, mut within) = (clock::wall(), Seen::new(), self.answer_within);
+        let (now, mut seen, mut within) = (self.outlet.now(), Seen::new(), self.answer_within);
         let (mut faults, mut dropped) = (Vec::new(), 0);
         for (line, number) in text.split(|&byte| byte == b'\n').zip(1_usize..) {
             let point = self.rules.read(line, Some(precision));

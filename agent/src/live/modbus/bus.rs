@@ -46,6 +46,7 @@ impl Bus {
             (Ticks::every(self.interval), Harvest::default(), false);
         loop {
             let (tick, mut unreachable) = (ticks.wait().await, None);
+            outlet.note(tick.time);
             missed.inc_by(tick.missed);
             schedule.begin();
             while let Some(index) = schedule.next(ticks.elapsed()) {

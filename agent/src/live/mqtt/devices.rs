@@ -140,7 +140,7 @@ impl Devices {
         if readings.is_empty() {
             return;
         }
-        let (now, device) = (clock::wall(), self.known.entry(point.meter.as_str().into()).or_default());
+        let (now, device) = (outlet.now(), self.known.entry(point.meter.as_str().into()).or_default());
         let (mut claim, hash) =
             (point.time(self.zone.as_ref(), now), xxh3_64(format!("{readings:?}").as_bytes()));
         let last = device.last;
@@ -178,6 +178,16 @@ impl Devices {
             }
             None => device.stamp(claim, now, readings[0].0),
         };
+        let (time, flags) = match claim {
+            // Its own time is better than a guess.
+            Some(own) if own > now && last.is_none_or(|(last, _)| last <= own) && clock::is_guess_at(own) => {
+                (own, Flags::empty())
+            }
+            _ => (time, flags),
+        };
+        if claim.is_none() {
+            outlet.note(time);
+        }
         readings.into_iter().for_each(|(series, value)| outlet.rows.push(series, time, value, flags));
         outlet.health.up(&point.meter);
     }

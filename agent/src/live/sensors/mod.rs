@@ -135,6 +135,7 @@ async fn run(round: Round, mut outlet: Outlet, metrics: Metrics) {
     strikes.keys().for_each(|meter| outlet.health.expect(meter));
     loop {
         let (tick, reader) = (ticks.wait().await, round.clone());
+        outlet.note(tick.time);
         missed.inc_by(tick.missed);
         let mut reading = tokio::task::spawn_blocking(move || reader.read());
         let Ok(read) = timeout(STUCK_AFTER.max(Period(round.interval).into()), &mut reading).await else {

@@ -99,7 +99,7 @@ impl Listener {
                             backoff.reset();
                         }
                         lull = Lull::new();
-                        self.take(telegram, clock::wall());
+                        self.take(telegram);
                     }
                     Err(flaw) => self.refuse(flaw, &mut lull),
                 }
@@ -120,16 +120,24 @@ impl Listener {
         self.outlet.refuse("telegrams", reason, flaw);
     }
 
-    fn take(&mut self, mut telegram: Telegram, now: Millis) {
+    fn take(&mut self, mut telegram: Telegram) {
         let Listener { meter, outlet, clock, repeats, bad_fields } = self;
         outlet.health.up(meter);
         if std::mem::replace(bad_fields, telegram.bad_fields.len()) != telegram.bad_fields.len() {
             telegram.bad_fields.iter().for_each(|cause| outlet.refuse("fields", "bad_field", cause));
         }
         repeats.remove(&mut telegram);
+        if let Some(time) = telegram.time.filter(|time| !clock.is_frozen_at(*time)) {
+            clock::witness(meter, time);
+        }
+        let now = clock::wall();
         let stamp = clock.stamp(telegram.time, now);
         for value in telegram.values {
             let (time, flags) = value.taken.map_or(stamp, |taken| stamp_attached(taken, stamp.1, now));
+            // A clock that was just set by the meter shows the very same time, which is still the meter's own.
+            if flags.contains(Flags::RESTAMPED) || telegram.time.or(value.taken).is_none() {
+                outlet.note(now);
+            }
             match outlet.catalog.intern(value.series(meter)) {
                 Ok(series) => outlet.rows.push(series, time, value.value, flags),
                 Err(error) => outlet.refuse("fields", "bad_field", error),

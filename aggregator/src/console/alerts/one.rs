@@ -92,8 +92,10 @@ fn around(alert: &Alert, channel: &ChannelStatus) -> Range<Millis> {
 
 fn facts(visit: &Visit, alert: &Alert) -> Markup {
     let fact = |name: &str, value: Markup| html! { div { dt { (name) } dd { (value) } } };
-    let is_of_mesh = matches!(alert.kind, AlertKind::Offline | AlertKind::SpoolFull)
-        && matches!(alert.scope, Scope::Many { .. });
+    let is_of_mesh = matches!(
+        alert.kind,
+        AlertKind::Offline | AlertKind::SpoolFull | AlertKind::DiskFault | AlertKind::WrongClock
+    ) && matches!(alert.scope, Scope::Many { .. });
     html! {
         dl.facts {
             (fact("State", html! {

@@ -1,24 +1,27 @@
 //! From sources to the spool and the outbox, in the order that a crash at any point allows.
 
+mod disk;
+mod overflow;
+mod time;
+
 use std::collections::BTreeSet;
-use std::fs::File;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use log::{info, warn};
+use log::info;
 use tokio::sync::watch;
 use wattmesh_analytics::Plan;
 use wattmesh_monitor::weather::Thermometer;
-use wattmesh_monitor::{Attention, Change};
-use wattmesh_node::clock;
-use wattmesh_node::disk::{self, Consumer};
+use wattmesh_monitor::{Attention, Change, Step};
+use wattmesh_node::clock::{self, Kept};
+use wattmesh_node::disk::Consumer;
 use wattmesh_node::metrics::{Counter, Gauge, Metrics};
 use wattmesh_node::outbox::{Outbox, Pickup};
 use wattmesh_protocol::frame::Standing;
-use wattmesh_protocol::{
-    Alert, AlertKind, Findings, HOUR, Pace, Rate, Rows, SECOND, Scope, Series, Severity,
-};
+use wattmesh_protocol::{Alert, AlertKind, Findings, HOUR, Pace, Rate, Rows, SECOND, Scope, Series};
 
+use self::disk::{Card, tolerate};
+use self::time::Watch;
 use crate::Config;
 use crate::batcher::{Batcher, Sealed};
 use crate::follow::Moves;
@@ -31,8 +34,8 @@ use crate::uplink::Latest;
 
 /// Beside a live source, files stop at this share of the cap, so that they never push its readings out.
 const SHARE_FOR_FILES: f64 = 0.75;
-/// The most alerts that outlive the segment that they were in.
-const RESCUED_ALERTS: usize = 256;
+/// The alerts that it raises about itself, and resolves itself.
+const OWN_KINDS: [AlertKind; 3] = [AlertKind::SpoolFull, AlertKind::DiskFault, AlertKind::WrongClock];
 /// Some sixty thousand alerts.
 const OUTBOX_BYTES: u64 = 16 << 20;
 
@@ -56,7 +59,8 @@ pub struct Recorder {
     pub is_waiting: bool,
     full_notes: Pace,
     tally: Tally,
-    _lock: File,
+    card: Card,
+    watch: Watch,
 }
 
 struct Tally {
@@ -69,6 +73,8 @@ struct Tally {
     quiet_outliers: Counter,
     backlog: Gauge,
     spool_bytes: Gauge,
+    disk_fault: Gauge,
+    clock_error: Gauge,
 }
 
 impl Tally {
@@ -83,16 +89,20 @@ impl Tally {
             quiet_outliers: metrics.dropped("outlier_messages", "series_rate"),
             backlog: metrics.add("spool_readings", "Readings that wait for an acknowledgement"),
             spool_bytes: metrics.add("spool_bytes", "The size of the spool"),
+            disk_fault: metrics.add("disk_fault", "1 while the disk is full, read-only or failing"),
+            clock_error: metrics
+                .add("clock_error_seconds", "How far the device's clock is known to be ahead"),
         }
     }
 }
 
 impl Recorder {
     pub fn open(config: &Config, name: Arc<str>, metrics: &Metrics) -> Result<(Recorder, Consumer, Pickup)> {
-        let lock = disk::lock(&config.state_dir)?;
-        let (mut outbox, pickup) = Outbox::open(&config.state_dir.join("outbox"), OUTBOX_BYTES, metrics)?;
-        let (mut spool, consumer, monitor, mut bookmarks) =
-            Spool::open(&config.state_dir, config.spool.max_size.as_u64())?;
+        let mut card = Card::open(config, &name)?;
+        let (mut outbox, pickup) =
+            Outbox::open_hardy(&config.state_dir.join("outbox"), OUTBOX_BYTES, metrics)?;
+        let (mut spool, consumer, monitor, mut bookmarks) = Spool::open(&config.state_dir, &config.spool)?;
+        tolerate(card.mend(&mut spool, &mut outbox))?;
         ensure!(
             !config.stands_alone() || spool.backlog() == 0,
             "{} readings in {} still wait for a gateway; set `gateways` again, or delete that folder",
@@ -113,19 +123,23 @@ impl Recorder {
         let plan = config.plan()?;
         let first_plan = batcher.monitor.retune(plan.clone(), config.tier()).filter(|_| is_new);
         first_plan.iter().for_each(|plan| batcher.apply(plan.clone()));
-        let mut remembered = spool.firing.clone();
+        let (mut remembered, mut kept) = (spool.firing.clone(), Kept::default());
         spool.replay(|record, end| {
             remembered.track(&batcher.replay(&record)?);
             batcher.home.iter().for_each(|home| home.settle(remembered.0.values()));
-            bookmarks = record.bookmarks.unwrap_or(std::mem::take(&mut bookmarks));
+            bookmarks = record.state.map_or(std::mem::take(&mut bookmarks), |state| state.bookmarks);
+            kept = record.clock.unwrap_or(std::mem::take(&mut kept));
             bookmarks.apply(record.moves);
             let mut findings = Findings::default();
             record.batches.into_iter().for_each(|batch| findings.append(batch.findings));
             if outbox.has(end) { Ok(()) } else { outbox.post(end, findings) }
         })?;
         outbox.dispatch()?;
+        let stopped = kept.last;
+        clock::keep(kept);
+        let now = clock::now();
         // No stage would ever resolve what the stages have forgotten.
-        for alert in spool.firing.0.values().filter(|alert| alert.kind != AlertKind::SpoolFull) {
+        for alert in spool.firing.0.values().filter(|alert| !OWN_KINDS.contains(&alert.kind)) {
             if !remembered.0.contains_key(&alert.id) {
                 batcher.raise(alert.clone().resolved(alert.revised));
             }
@@ -151,12 +165,16 @@ impl Recorder {
             is_waiting: false,
             full_notes: Pace::default(),
             tally: Tally::new(metrics),
-            _lock: lock,
+            card,
+            watch: Watch::new(now),
         };
         recorder.latest.track(recorder.spool.firing.0.values());
         recorder.settle();
         recorder.seal()?;
         recorder.change(first_plan)?;
+        if stopped > now.utc + clock::TOLERANCE {
+            recorder.step(Step { from: stopped, to: now.utc })?;
+        }
         recorder.retune(config, plan)?;
         recorder.read_weather()?;
         Ok((recorder, consumer, pickup))
@@ -199,6 +217,7 @@ impl Recorder {
 
     /// Reads at most one batch from the files, and says whether to come back at once.
     pub fn read_files(&mut self) -> Result<bool> {
+        self.tend_clock()?;
         self.tidy()?;
         let has_only_files = self.sources.pipe_paths().len() == 0 && self.intake.is_empty();
         let share = if has_only_files { 1.0 } else { SHARE_FOR_FILES };
@@ -211,9 +230,10 @@ impl Recorder {
             info!("the spool is full; files wait until the aggregator catches up");
         }
         self.is_waiting = is_full;
-        let room = self.batcher.room();
+        let (now, room) = (self.follow_clock()?, self.batcher.room());
         let more =
-            !is_full && self.sources.read_files(&mut self.batcher.monitor.catalog, &mut self.rows, room);
+            !is_full && self.sources.read_files(&mut self.batcher.monitor.catalog, &mut self.rows, room, now);
+        self.vouch_for(&now.into());
         let is_behind = more || is_full;
         self.batcher.monitor.pass(&self.name, self.attention.attend(is_behind, SECOND, clock::steady()));
         self.take_rows(more)?;
@@ -226,8 +246,10 @@ impl Recorder {
     pub fn read_pipe(&mut self, chunk: &Chunk) -> Result<()> {
         self.sources.push(chunk);
         loop {
-            let room = self.batcher.room();
-            let more = self.sources.read_pipe(chunk, &mut self.batcher.monitor.catalog, &mut self.rows, room);
+            let (now, room) = (self.follow_clock()?, self.batcher.room());
+            let more =
+                self.sources.read_pipe(chunk, &mut self.batcher.monitor.catalog, &mut self.rows, room, now);
+            self.vouch_for(&now.into());
             self.has_live_readings |= !self.rows.is_empty();
             self.take_rows(more)?;
             if !more {
@@ -239,8 +261,10 @@ impl Recorder {
     pub fn read_parcel(&mut self, mut parcel: Parcel) -> Result<()> {
         let (mut taken, mut more) = (0, true);
         while more {
+            self.follow_clock()?;
             let (room, catalog) = (self.batcher.room(), &mut self.batcher.monitor.catalog);
             more = self.intake.unpack(&mut parcel, &mut taken, catalog, &mut self.rows, room);
+            parcel.stamps.iter().for_each(|stamps| self.vouch_for(stamps));
             self.has_live_readings |= !self.rows.is_empty();
             self.take_rows(more)?;
         }
@@ -252,6 +276,7 @@ impl Recorder {
     }
 
     pub fn read_health(&mut self) -> Result<()> {
+        self.follow_clock()?;
         let news = self.intake.news(&self.name);
         self.change((!news.is_empty()).then_some(Change::Health(news)))
     }
@@ -289,16 +314,31 @@ impl Recorder {
     }
 
     fn seal_with(&mut self, repeated: Vec<Alert>, change: Option<Change>) -> Result<()> {
-        let Sealed { batches, input, findings, read, kept, thinned, outliers } = self.batcher.seal(repeated);
-        let record =
-            Record { batches, input, change, moves: std::mem::take(&mut self.moves), bookmarks: None };
+        let (moves, unconfirmed) = (std::mem::take(&mut self.moves), self.unconfirmed());
+        // Files wait before the memory is full, so what they have given always goes in.
+        let (has_room, is_taken) = (
+            self.spool.takes_readings() || !moves.is_empty(),
+            self.spool.takes_alerts() || !moves.is_empty(),
+        );
+        let Sealed { batches, input, findings, read, kept, thinned, lost, outliers } =
+            self.batcher.seal(repeated, has_room);
+        let record = Record { batches, input, change, moves, unconfirmed, ..Record::default() };
         self.tally.thinned.inc_by(thinned);
-        if record.is_empty() {
+        if record.is_empty() && lost == 0 {
             self.intake.confirm();
             return Ok(());
         }
-        let (owed, unsent) = if self.stands_alone { (0, kept) } else { (kept, 0) };
-        let end = self.spool.commit(record, owed as u32)?;
+        let (owed, unsent, lost) = if self.stands_alone { (0, kept + lost, 0) } else { (kept, 0, lost) };
+        self.tally.shed.inc_by(lost);
+        self.card.has_dropped |= lost > 0;
+        let end = if is_taken && !record.is_empty() {
+            self.spool.commit(record, owed as u32)?
+        } else {
+            self.spool.firing.track(&findings.alerts);
+            self.tally.shed_alerts.inc_by(findings.alerts.len() as u64);
+            self.card.owes_alerts |= !findings.alerts.is_empty();
+            self.spool.end()
+        };
         self.settle();
         self.latest.track(&findings.alerts);
         self.tally.read.inc_by(read);
@@ -309,79 +349,49 @@ impl Recorder {
             findings
                 .alerts
                 .iter()
-                .filter(|alert| alert.is_firing())
+                .filter(|alert| alert.is_firing() && !OWN_KINDS.contains(&alert.kind))
                 .for_each(|alert| info!("alert: {}", alert.message));
         }
         self.outbox.post(end, findings)?;
         self.outbox.dispatch()
     }
 
-    pub fn checkpoint(&mut self) -> Result<()> {
+    fn checkpoint(&mut self) -> Result<()> {
         self.seal()?;
         self.outbox.sync()?;
-        self.batcher.home.iter().try_for_each(HomeAssistant::save)?;
-        self.spool.checkpoint(&self.batcher.monitor, self.sources.files.bookmarks())
+        self.share_fault();
+        let Recorder { spool, batcher: Batcher { monitor, home, .. }, sources, .. } = self;
+        spool.checkpoint(monitor, sources.files.bookmarks(), || home.iter().try_for_each(HomeAssistant::save))
     }
 
-    /// Frees what is acknowledged.
+    /// Frees what is acknowledged, and looks after the disk.
     fn tidy(&mut self) -> Result<()> {
         if self.stands_alone {
             self.spool.give_up(self.spool.end());
         }
-        if let Some(alert) =
-            self.overflow_alert().filter(|_| !self.spool.is_over(0.5) || self.spool.backlog() == 0)
-        {
-            self.batcher.raise(alert.resolved(clock::wall()));
-            self.seal()?;
-        }
+        self.end_overflow()?;
         if self.spool.wants_checkpoint() {
             self.checkpoint()?;
         }
         self.spool.free_space()?;
+        self.tend_disk()?;
         self.tally.backlog.set(self.spool.backlog() as i64);
         self.tally.spool_bytes.set(self.spool.bytes() as i64);
         Ok(())
     }
 
-    /// A live source cannot wait, so the oldest readings make room for it.
-    fn shed(&mut self) -> Result<()> {
-        let (end, mut lost) = (self.spool.end(), 0);
-        while self.spool.is_over(1.0)
-            && let Some((rest, mut rescued)) = self.spool.oldest_segment()?.filter(|(rest, _)| *rest < end)
-        {
-            if self.overflow_alert().is_none() {
-                self.batcher.raise(self.new_overflow_alert());
-            }
-            let excess = rescued.len().saturating_sub(RESCUED_ALERTS);
-            self.spool.call_the_roll();
-            self.seal_with(rescued.split_off(excess), None)?;
-            self.tally.shed_alerts.inc_by(excess as u64);
-            if !self.spool.is_checkpointed(rest) {
-                self.checkpoint()?;
-            }
-            lost += self.spool.give_up(rest);
-            self.spool.free_space()?;
-        }
-        if lost > 0 {
-            self.tally.shed.inc_by(lost);
-            warn!("the spool is full: dropped its {lost} oldest readings");
-        }
-        Ok(())
+    /// Its alert about itself of this kind.
+    fn firing(&self, kind: AlertKind) -> Option<Alert> {
+        self.spool.firing.0.values().find(|alert| alert.kind == kind).cloned()
     }
 
-    fn overflow_alert(&self) -> Option<Alert> {
-        self.spool.firing.0.values().find(|alert| alert.kind == AlertKind::SpoolFull).cloned()
-    }
-
-    fn new_overflow_alert(&self) -> Alert {
-        let message = format!(
-            "agent {} cannot deliver and its spool is full; it is dropping its oldest readings",
-            self.name
-        );
+    fn about_itself(&self, kind: AlertKind, channel: &str, message: String) -> Alert {
         let scope = Scope::Many { subject: self.name.clone(), meters: Vec::new() };
-        Alert {
-            severity: Severity::Critical,
-            ..Alert::warning(AlertKind::SpoolFull, scope, "spool", clock::wall(), message)
-        }
+        Alert::warning(kind, scope, channel, clock::wall(), message)
+    }
+
+    fn announce(&mut self, alert: Alert) -> Result<()> {
+        self.batcher.raise(alert);
+        self.seal()
     }
 }
