@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
@@ -49,8 +50,8 @@ impl Cluster {
         self.mesh.run(&["enrol", &name, "--role", "aggregator", "--upstream", self.kafka.address()]);
         let node = Node::new("aggregator", &self.mesh.path(&name));
         let [listen, api, metrics, fabric] = [1, 2, 5, 6].map(|offset| ports.address(offset));
-        // A real broker's least is 6 s.
-        let takeover = if self.kafka.is_mock() { "3s" } else { "6s" };
+        // Tansu is no good for takeovers, and on a busy machine it can be slow to take a heartbeat.
+        let takeover = if self.kafka.is_mock() { "3s" } else { "20s" };
         node.configure(&format!(
             "listen = '{listen}'\napi.listen = '{api}'\nmetrics = '{metrics}'\nplans.output_dir = '../output'
             [cluster]\nname = '{}'\nlisten = '{fabric}'\nadvertise = '{fabric}'\nstorage_dir = '../storage'
@@ -106,8 +107,13 @@ impl Cluster {
 
     /// Starts these nodes, waits until they share all partitions, and starts the gateway and the agent.
     pub fn start(&mut self, nodes: &[usize]) {
-        nodes.iter().for_each(|&node| self.nodes[node].start());
-        self.settle(nodes);
+        for (count, &node) in (1..).zip(nodes) {
+            self.nodes[node].start();
+            // Tansu does not wait for all members before it shares out, so those that join together push each other about.
+            if !self.kafka.is_mock() || count == nodes.len() {
+                self.settle(&nodes[..count]);
+            }
+        }
         self.mesh.gateway.start();
         self.mesh.agent.start();
     }
@@ -133,15 +139,22 @@ impl Cluster {
     /// Waits until these nodes share all partitions evenly, as each of them sees it. The last stays asked.
     #[track_caller]
     pub fn settle(&self, nodes: &[usize]) {
+        // With Tansu a rebalance can pass through an even share, and members hear of its next round by heartbeat.
+        let steady = Duration::from_secs(if self.kafka.is_mock() || nodes.len() == 1 { 0 } else { 4 });
+        let (mut seen, mut since) = (Vec::new(), Instant::now());
         until(&format!("nodes {nodes:?} to share the partitions"), || {
-            nodes.iter().all(|&asked| {
+            let is_even = nodes.iter().all(|&asked| {
                 self.ask(asked);
                 let owners = self.owners();
+                if owners != seen {
+                    (seen, since) = (owners.clone(), Instant::now());
+                }
                 let shares =
                     nodes.iter().map(|&node| owners.iter().filter(|one| **one == Some(node)).count());
                 shares.clone().sum::<usize>() == owners.len()
                     && shares.min() == Some(owners.len() / nodes.len())
-            })
+            });
+            is_even && since.elapsed() >= steady
         });
     }
 

@@ -8,8 +8,7 @@ use crate::access::{create, log_in};
 fn tokens_hold_on_every_node_and_the_admin_gets_in_while_home_is_away() {
     let Some(kafka) = Kafka::tansu() else { return };
     let mut cluster = Cluster::split(Mesh::init(), kafka, 2, 1);
-    cluster.nodes.iter_mut().for_each(|node| node.start());
-    cluster.settle(&[0, 1]);
+    cluster.start(&[0, 1]);
     let home = cluster.home();
     // As behind one load balancer.
     let [at_home, away] = [home, 1 - home].map(|node| Api::of(&cluster.nodes[node]));
