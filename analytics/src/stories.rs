@@ -3,7 +3,7 @@
 //! Alerts on one series that overlap in time and point the same way are one story. It has the id and
 //! the kind of the first, the highest severity of any, and it resolves with the last.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -94,18 +94,14 @@ impl Stories {
     /// Takes revisions from detectors, and adds those of the stories to `news`.
     pub fn tell(&mut self, mut parts: Vec<Alert>, news: &mut Vec<Alert>) {
         // One order, whichever tier found what. At one instant a problem passes from one detector to
-        // the next without ending, and a limit comes first so that others can join it.
-        parts.sort_by_key(|part| {
-            (
-                part.revised,
-                !part.is_firing(),
-                part.kind != AlertKind::Limit,
-                part.start,
-                part.id,
-                part.revision,
-            )
+        // the next without ending, and a limit comes first so that others can join it. Beyond that the
+        // detectors keep their order, in which an agent's come first, so the story has the agent's id.
+        parts.sort_by_cached_key(|part| {
+            let series = (part.scope.name().clone(), part.channel.clone());
+            (part.revised, !part.is_firing(), part.kind != AlertKind::Limit, part.start, series)
         });
-        parts.dedup_by_key(|part| (part.id, part.revision));
+        let mut seen = BTreeSet::new();
+        parts.retain(|part| seen.insert((part.id, part.revision)));
         for part in parts {
             let Scope::Meter(meter) = &part.scope else {
                 news.push(part);
