@@ -9,16 +9,17 @@ use serde::Deserialize;
 use wattmesh_analytics::{Plan, PlanFile, Stages, Tier};
 use wattmesh_monitor::weather;
 use wattmesh_node::identity::{Identity, IdentityFiles, Role, check_name};
-use wattmesh_node::link::{self, Address};
+use wattmesh_node::link::{self, Address, Choice, Dialer, Hop};
 use wattmesh_node::metrics::Metrics;
 use wattmesh_node::mqtt::{Mqtt, OWN_TOPICS};
+use wattmesh_protocol::fleet::check_labels;
 use wattmesh_protocol::{MINUTE, Period, Series, SeriesKind};
 
 use crate::follow::FileSource;
 use crate::live::{self, Surroundings};
-use crate::{home_assistant, spool};
+use crate::{fleet, home_assistant, spool};
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Config {
     pub(crate) state_dir: PathBuf,
@@ -28,14 +29,16 @@ pub struct Config {
     pub(crate) gateways: Vec<Address>,
     #[serde(default = "link::offload_by_default")]
     pub(crate) segmentation_offload: bool,
+    #[serde(default)]
+    pub(crate) transport: Choice,
     pub(crate) metrics: Option<SocketAddr>,
-    identity: Option<IdentityFiles>,
+    pub(crate) identity: Option<IdentityFiles>,
     #[serde(default)]
     pub(crate) batch: Batch,
     #[serde(default)]
-    pub(crate) spool: spool::Settings,
+    pub(crate) spool: Arc<spool::Settings>,
     #[serde(default)]
-    source: Vec<Source>,
+    source: Arc<Vec<Source>>,
     #[serde(default)]
     stage: Stages,
     /// A plan in a file of its own, in place of `stage`.
@@ -47,9 +50,13 @@ pub struct Config {
     pub(crate) weather: weather::Settings,
     pub(crate) mqtt: Option<Mqtt>,
     pub(crate) home_assistant: Option<home_assistant::Settings>,
+    pub(crate) fleet: Option<fleet::Settings>,
+    /// The plan of a profile, in place of its own.
+    #[serde(skip)]
+    pub(crate) pushed: Option<Plan>,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Batch {
     pub interval: Period,
@@ -109,7 +116,16 @@ impl Config {
         if self.stands_alone() { Tier::Alone } else { Tier::Edge }
     }
 
+    pub(crate) fn dialer(&self, identity: &Identity) -> Result<Dialer> {
+        let mut dialer = Dialer::new(identity, Hop::AgentToGateway, self.segmentation_offload)?;
+        dialer.choice = self.transport;
+        Ok(dialer)
+    }
+
     pub(crate) fn plan(&self) -> Result<Plan> {
+        if let Some(plan) = &self.pushed {
+            return Ok(plan.clone());
+        }
         let Some(path) = &self.plan_file else { return Ok(Plan::new(self.stage.clone(), self.tier())) };
         ensure!(self.stage.is_empty(), "set either `plan_file` or [[stage]] tables");
         let file: PlanFile = wattmesh_node::config::load(path)?;
@@ -166,7 +182,7 @@ impl Config {
             Series::new(source.meter().unwrap_or("any"), "any", "", SeriesKind::Gauge).check()?;
             source.check(&agent)
         };
-        (1..).zip(&self.source).try_for_each(|(number, source)| {
+        (1..).zip(self.source.iter()).try_for_each(|(number, source)| {
             source.kind.live().map_or(Ok(()), check).with_context(|| format!("source {number} is wrong"))
         })
     }
@@ -200,6 +216,8 @@ impl Config {
             self.stands_alone() || (self.weather == weather::Settings::default() && self.retired.is_empty()),
             "an agent with `gateways` leaves [weather] and `retired` to its aggregator"
         );
+        ensure!(self.fleet.is_none() || !self.stands_alone(), "an agent with [fleet] needs `gateways`");
+        self.fleet.iter().try_for_each(|fleet| check_labels(&fleet.labels))?;
         self.weather.check(self.mqtt.as_ref())?;
         self.home_assistant.iter().try_for_each(|settings| settings.check(self.mqtt.as_ref()))?;
         self.mqtt.as_ref().map_or(Ok(()), Mqtt::check)
@@ -212,6 +230,7 @@ impl Config {
             ("`name`", self.name != new.name),
             ("`gateways`", self.gateways != new.gateways),
             ("`segmentation_offload`", self.segmentation_offload != new.segmentation_offload),
+            ("`transport`", self.transport != new.transport),
             ("`metrics`", self.metrics != new.metrics),
             ("[identity]", self.identity != new.identity),
             ("[spool]", self.spool != new.spool),

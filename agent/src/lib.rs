@@ -7,6 +7,9 @@
 mod batcher;
 mod collector;
 mod config;
+mod doctor;
+pub mod enrol;
+mod fleet;
 mod follow;
 mod home_assistant;
 pub mod live;
@@ -16,25 +19,27 @@ mod sources;
 mod spool;
 mod uplink;
 
+use std::rc::Rc;
 use std::time::Duration;
 
 use actix::{Actor, Addr, Arbiter};
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use wattmesh_node::daemon::{Daemon, Ping, Stop};
-use wattmesh_node::link::{Dialer, Hop};
+use wattmesh_node::doctor::Checkup;
 use wattmesh_node::metrics::Metrics;
 use wattmesh_node::mqtt::Broker;
 
-use self::collector::{Collector, Reload};
+use self::collector::Collector;
 pub use self::config::Config;
+use self::fleet::Tuner;
 use self::live::{Intake, Surroundings};
 use self::recorder::Recorder;
-use self::uplink::{Courier, Uplink};
+use self::uplink::{Courier, Renewal, Uplink};
 
 pub struct Agent {
-    config: Config,
+    tuner: Rc<Tuner>,
     collector: Addr<Collector>,
     uplink: Option<Addr<Uplink>>,
     tasks: Vec<JoinHandle<()>>,
@@ -49,7 +54,12 @@ impl Daemon for Agent {
         config.check()
     }
 
-    async fn start(config: Config) -> Result<Self> {
+    async fn examine(config: &Config, checkup: &mut Checkup) {
+        doctor::examine(config, checkup).await;
+    }
+
+    async fn start(mut config: Config) -> Result<Self> {
+        let profile = fleet::restore(&mut config);
         let ((name, identity), metrics) = (config.identify()?, Metrics::default());
         let (mut recorder, spool, pickup) = Recorder::open(&config, name.clone(), &metrics)?;
         metrics.serve(config.metrics).await?;
@@ -80,23 +90,22 @@ impl Daemon for Agent {
                 broker.serve(pickup);
             }
         }
-        let mut uplink = None;
-        if let Some(identity) = identity.filter(|_| !config.stands_alone()) {
-            let dialer = Dialer::new(&identity, Hop::AgentToGateway, config.segmentation_offload)?;
-            let courier = Courier::new(spool, recorder.standing.subscribe(), &metrics);
-            uplink = Some(Uplink::new(dialer, config.gateways.clone(), courier, for_gateway).start());
-        }
+        let (standing, latest) = (recorder.standing.subscribe(), recorder.latest.clone());
         let collector =
             Collector::start_in_arbiter(&Arbiter::new().handle(), |_| Collector::new(recorder, from_tasks));
-        Ok(Agent { config, collector, uplink, tasks })
+        let tuner = Rc::new(Tuner::new(config.clone(), profile, collector.clone()));
+        let mut uplink = None;
+        if let Some(identity) = identity.filter(|_| !config.stands_alone()) {
+            let renewal = Renewal::new(identity, &config, &metrics)?;
+            let dialer = renewal.dialer.clone();
+            let courier = Courier::new(spool, standing, latest, renewal, tuner.clone(), &metrics);
+            uplink = Some(Uplink::new(dialer, config.gateways, courier, for_gateway).start());
+        }
+        Ok(Agent { tuner, collector, uplink, tasks })
     }
 
     async fn reload(&mut self, config: Config) -> Result<()> {
-        config.check()?;
-        let fixed = self.config.fixed_changes(&config);
-        ensure!(fixed.is_empty(), "a change to {} needs a restart", fixed.join(" and "));
-        let plan = config.plan()?;
-        Ok(self.collector.send(Reload(config, plan)).await?)
+        self.tuner.reload(config).await
     }
 
     async fn ping(&self) -> Result<()> {

@@ -10,6 +10,7 @@
 )]
 
 pub mod api;
+pub mod authority;
 mod board;
 mod climate;
 #[cfg(feature = "kafka")]
@@ -18,6 +19,8 @@ mod console;
 mod datasets;
 mod destinations;
 mod detection;
+mod doctor;
+mod fleet;
 mod grids;
 mod history;
 mod home;
@@ -41,6 +44,7 @@ use wattmesh_analytics::{Plan, Stages, Tier};
 use wattmesh_monitor::weather::{self, Thermometer};
 use wattmesh_node::daemon::{Daemon, Ping};
 use wattmesh_node::disk::{self, Cursor};
+use wattmesh_node::doctor::Checkup;
 use wattmesh_node::identity::{IdentityFiles, Role};
 use wattmesh_node::link::{self, Hop, Listener};
 use wattmesh_node::metrics::Metrics;
@@ -48,6 +52,9 @@ use wattmesh_node::mqtt::{Broker, Mqtt};
 
 use self::climate::Climate;
 use self::datasets::Datasets;
+use self::detection::limits::Limits;
+use self::fleet::Fleet;
+use self::fleet::issuer::{self, Issuer};
 use self::home::lookout::Liveness;
 use self::hub::{Hub, Peers};
 use self::ingress::{Door, Ingress};
@@ -66,6 +73,9 @@ pub struct Config {
     segmentation_offload: bool,
     metrics: Option<SocketAddr>,
     identity: IdentityFiles,
+    enrolment: Option<issuer::Settings>,
+    #[serde(default)]
+    limits: Limits,
     api: api::Settings,
     #[serde(default)]
     history: history::Settings,
@@ -97,6 +107,13 @@ impl Config {
         grids::sources::resolve(&self.grid_source, self.mqtt.as_ref(), kafka, &self.identity.ca_file)
     }
 
+    fn fleet(&self) -> Result<Fleet> {
+        let identity = self.identity.load(Role::Aggregator)?;
+        let issuer =
+            self.enrolment.as_ref().map(|settings| Issuer::load(settings, &self.identity, &identity));
+        Ok(Fleet::new(identity, issuer.transpose()?))
+    }
+
     fn plan(&self) -> Plan {
         Plan::new(self.stage.clone(), Tier::Centre)
     }
@@ -116,7 +133,8 @@ impl Daemon for Aggregator {
     type Config = Config;
 
     fn check(config: &Config) -> Result<()> {
-        config.identity.load(Role::Aggregator)?;
+        config.fleet()?;
+        ensure!(config.limits.series_per_agent > 0, "`series_per_agent` in [limits] must be at least 1");
         config.api.check()?;
         config.history.check(config.cluster.is_some())?;
         partition::check_state_dir(&config.state_dir, config.cluster.is_some())?;
@@ -136,20 +154,25 @@ impl Daemon for Aggregator {
         config.mqtt.as_ref().map_or(Ok(()), Mqtt::check)
     }
 
+    async fn examine(config: &Config, checkup: &mut Checkup) {
+        doctor::examine(config, checkup).await;
+    }
+
     async fn start(config: Config) -> Result<Self> {
-        let (identity, metrics) = (config.identity.load(Role::Aggregator)?, Metrics::default());
+        let (fleet, metrics) = (Arc::new(config.fleet()?), Metrics::default());
+        let identity = &fleet.identity;
         let (lock, grid_sources) = (disk::lock(&config.state_dir)?, config.grid_sources()?);
         let broker = config
             .mqtt
             .as_ref()
-            .map(|mqtt| Broker::start(mqtt, &identity.name, Some(&identity), &metrics))
+            .map(|mqtt| Broker::start(mqtt, &identity.name, Some(identity), &metrics))
             .transpose()?;
         let (offload, state_dir) = (config.segmentation_offload, &config.state_dir);
         #[cfg(feature = "kafka")]
         let cluster = config
             .cluster
             .clone()
-            .map(|cluster| cluster::Cluster::bind(cluster, &identity, offload, &metrics))
+            .map(|cluster| cluster::Cluster::bind(cluster, identity, offload, &metrics))
             .transpose()?;
         #[cfg(feature = "kafka")]
         let peers = cluster.clone().map(|cluster| cluster as Arc<dyn Peers>);
@@ -160,6 +183,8 @@ impl Daemon for Aggregator {
             layout: peers.as_ref().map_or(Layout::default(), |peers| peers.layout()),
             plan: config.plan(),
             liveness: config.liveness,
+            limits: config.limits,
+            fleet: fleet.clone(),
             history: config.history.clone(),
             location: peers
                 .as_ref()
@@ -187,13 +212,14 @@ impl Daemon for Aggregator {
         if setup.layout.is_single() {
             open_alone(&hub, &setup, state_dir).await?;
         }
+        actix::spawn(hub.clone().follow_fleet());
         actix::spawn(Plans::follow(hub.clone()));
         actix::spawn(grids::prepare(hub.clone()));
         actix::spawn(history::trimming::keep_trimming(hub.clone()));
         grids::sources::start(grid_sources, &hub, &metrics);
         actix::spawn(hub.clone().report_gateways(config.liveness.tick()));
 
-        let listener = Listener::bind(config.listen, &identity, Hop::GatewayToAggregator, offload, &metrics)?;
+        let listener = Listener::bind(config.listen, identity, Hop::GatewayToAggregator, offload, &metrics)?;
         api::serve(&config.api, hub.clone(), &metrics).await?;
         metrics.serve(config.metrics).await?;
         let door = Door::new(hub.clone(), &metrics);

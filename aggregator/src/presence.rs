@@ -31,7 +31,7 @@ impl Presence {
         gateways.retain(|(gateway, _)| gateway.connection.close_reason().is_none());
         let heard = gateways.iter_mut().filter_map(|(gateway, before)| {
             let packets = gateway.connection.stats().udp_rx.datagrams;
-            (std::mem::replace(before, packets) != packets).then(|| gateway.name.clone())
+            (std::mem::replace(before, packets) != packets).then(|| gateway.credential.name.clone())
         });
         heard.collect()
     }

@@ -250,6 +250,15 @@ impl<D, R, K> PlanFile<D, R, K> {
         }
     }
 
+    /// For a profile, which may hold stages and nothing that reaches outside the agent.
+    pub fn pushed(&self) -> Result<Plan, &'static str> {
+        let has_only_stages =
+            self.source.kafka.is_none() && self.destination.is_empty() && self.delivery.is_none();
+        has_only_stages
+            .then(|| self.plan(Tier::Edge))
+            .ok_or("a profile has no [source.kafka], [[destination]] or [delivery]")
+    }
+
     /// Stages that name no detector get the tier's default ones, so adding a filter never turns detection off.
     pub fn plan(&self, tier: Tier) -> Plan {
         let listed =

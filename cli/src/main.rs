@@ -4,7 +4,9 @@ mod alerts;
 mod client;
 mod demo;
 mod detect;
+mod doctor;
 mod export;
+mod fleet;
 mod hints;
 mod input;
 mod orders;
@@ -16,6 +18,7 @@ mod replay;
 mod settings;
 mod setup;
 mod status;
+mod table;
 mod token;
 mod topology;
 
@@ -58,8 +61,17 @@ enum Command {
     Probe(probe::Probe),
     /// Write a certificate authority and working settings for one machine
     Init(setup::Init),
-    /// Write a certificate and settings for one more agent or gateway
+    /// Make a one-time token for one more agent, or a certificate and settings for another node
+    #[command(alias = "enroll")]
     Enrol(setup::Enrol),
+    /// Shut an agent or a gateway out, and cut its connections
+    #[command(subcommand)]
+    Revoke(fleet::Revoke),
+    /// Push plans to agents, and see what each runs and what its link costs
+    #[command(subcommand)]
+    Fleet(fleet::Fleet),
+    /// Check the settings, clock, disk, certificates and links of this machine's nodes, and say what to fix
+    Doctor(doctor::Doctor),
     /// Write a certificate that the API and the console can serve TLS with
     Certify(setup::Certify),
     /// Create, list and revoke the tokens that people and programs use
@@ -96,6 +108,9 @@ fn run(Arguments { config, command }: Arguments) -> Result<()> {
         Command::Probe(probe) => probe.run(),
         Command::Init(init) => init.run(),
         Command::Enrol(enrol) => enrol.run(&Settings::load(&config)?),
+        Command::Revoke(revoke) => revoke.run(&client()?),
+        Command::Fleet(fleet) => fleet.run(&client()?),
+        Command::Doctor(doctor) => doctor.run(&config),
         Command::Certify(certify) => certify.run(&Settings::load(&config)?),
         Command::Token(token) => token.run(&client()?),
         Command::Status(status) => status.run(&client()?),

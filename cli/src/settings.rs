@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use ureq::http::uri::Authority;
 use wattmesh_aggregator::api::is_loopback;
@@ -14,7 +14,7 @@ pub struct Settings {
     pub token_file: PathBuf,
     /// Whom to trust for `https`, in place of the system's authorities.
     pub ca_file: Option<PathBuf>,
-    pub authority: Option<AuthorityFiles>,
+    authority: Option<AuthorityFiles>,
 }
 
 #[derive(Deserialize)]
@@ -58,6 +58,10 @@ impl std::fmt::Display for Api {
 }
 
 impl Settings {
+    pub fn authority(&self) -> Result<&AuthorityFiles> {
+        self.authority.as_ref().context("the settings have no [authority]")
+    }
+
     pub fn load(path: &Path) -> Result<Settings> {
         ensure!(
             path.exists(),

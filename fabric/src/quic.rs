@@ -14,7 +14,7 @@ use quinn::{
 };
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use wattmesh_node::identity::{Identity, Role};
-use wattmesh_node::link::{self, Peer};
+use wattmesh_node::link;
 
 use crate::door::Caller;
 use crate::greeting::Opening;
@@ -35,7 +35,8 @@ pub struct Quic {
 
 impl Quic {
     pub fn bind(listen: SocketAddr, identity: &Identity, segmentation_offload: bool) -> Result<Quic> {
-        let mut endpoint = link::endpoint(listen, identity, ALPN, transport(false, segmentation_offload))?;
+        let server = link::server(identity.server_tls(ALPN)?, transport(false, segmentation_offload))?;
+        let mut endpoint = link::endpoint(listen, identity, server)?;
         let mut client = ClientConfig::new(Arc::new(QuicClientConfig::try_from(identity.client_tls(ALPN)?)?));
         client.transport_config(transport(true, segmentation_offload));
         endpoint.set_default_client_config(client);
@@ -50,16 +51,17 @@ impl Quic {
         let incoming = self.endpoint.accept().await?;
         let from = incoming.remote_address();
         let handshake = async {
-            let peer = Peer::in_role(Role::Aggregator, incoming.await?)?;
-            Ok(opening(peer.connection.open_bi().await?, peer.name))
+            let connection = incoming.await?;
+            let peer = link::credential(Role::Aggregator, &connection)?;
+            Ok(opening(connection.open_bi().await?, peer.name))
         };
         Some(Caller { from, handshake: Box::pin(handshake) })
     }
 
     pub async fn connect(&self, target: SocketAddr) -> Result<Opening> {
         let connection = self.endpoint.connect(target, &Role::Aggregator.domain())?.await?;
-        let peer = Peer::in_role(Role::Aggregator, connection)?;
-        Ok(opening(peer.connection.accept_bi().await?, peer.name))
+        let peer = link::credential(Role::Aggregator, &connection)?;
+        Ok(opening(connection.accept_bi().await?, peer.name))
     }
 
     pub async fn close(&self) {

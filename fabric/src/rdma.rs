@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use log::{info, warn};
 use tokio::time::{Interval, MissedTickBehavior};
 use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
@@ -77,7 +77,7 @@ impl Listener {
 }
 
 fn opening(stream: TlsStream<Channel>) -> Result<Opening> {
-    let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
-    let peer = Role::Aggregator.name_in(certificate.context("no certificate")?)?;
+    let peer =
+        Role::Aggregator.credential_in(stream.get_ref().1.peer_certificates().unwrap_or_default())?.name;
     Ok(Opening { peer, transport: Transport::Rdma, stream: Box::new(stream) })
 }

@@ -71,6 +71,10 @@ impl Nodes {
         self.dials.len() > 1
     }
 
+    pub fn are_in_reach(&self) -> bool {
+        self.any_connected.get() == 1
+    }
+
     pub fn set(&self, index: usize, link: Option<Link>) {
         let (dials, reach) = (&self.dials[index], link.as_ref().and_then(Link::reach));
         dials.connected.set(reach.is_some().into());

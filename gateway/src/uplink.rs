@@ -10,6 +10,7 @@ use log::info;
 use tokio::time::sleep;
 use wattmesh_node::daemon::{Ping, Stop};
 use wattmesh_node::link::{self, Address, Channel, Connection, Dialer, GATEWAY_PULSE, Rota};
+use wattmesh_protocol::fleet::Transport;
 use wattmesh_protocol::frame::{Frame, FrameError};
 
 use crate::nodes::{Link, Nodes};
@@ -38,13 +39,19 @@ impl Uplink {
         let (dialer, address, started) = (self.dialer.clone(), self.rota.current().clone(), Instant::now());
         let connecting = async move { dialer.connect(&address).await };
         ctx.spawn(connecting.into_actor(self).map(move |connected, uplink, ctx| match connected {
-            Ok(connection) => uplink.hold(connection, started, ctx),
+            Ok((connection, transport)) => uplink.hold(connection, transport, started, ctx),
             Err(error) => uplink.retry(&error, started, ctx),
         }));
     }
 
-    fn hold(&mut self, connection: Connection, started: Instant, ctx: &mut Context<Self>) {
-        info!("connected to the aggregator at {}", self.rota.current());
+    fn hold(
+        &mut self,
+        connection: Connection,
+        transport: Transport,
+        started: Instant,
+        ctx: &mut Context<Self>,
+    ) {
+        info!("connected to the aggregator at {} over {transport}", self.rota.current());
         self.connection = Some(connection.clone());
         let (nodes, index) = (self.nodes.clone(), self.index);
         let held = async move {

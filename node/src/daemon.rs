@@ -6,13 +6,14 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use lexopt::Arg::{Long, Short};
+use lexopt::Arg::{Long, Short, Value};
 use log::{error, info};
 use sd_notify::NotifyState;
 use serde::de::DeserializeOwned;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::config;
+use crate::doctor::Checkup;
 
 /// How long a stop may take. Nothing durable depends on it finishing.
 const STOP_WITHIN: Duration = Duration::from_secs(60);
@@ -25,6 +26,9 @@ pub trait Daemon: Sized {
 
     /// Tries everything that a start would read, and changes nothing.
     fn check(config: &Self::Config) -> Result<()>;
+
+    /// What `doctor` looks at, once the settings have passed.
+    fn examine(config: &Self::Config, checkup: &mut Checkup) -> impl Future<Output = ()>;
 
     fn start(config: Self::Config) -> impl Future<Output = Result<Self>>;
 
@@ -45,9 +49,21 @@ const OPTIONS: &str = "Options:
   -h, --help         Print help
   -V, --version      Print version";
 
-/// The settings' path, and whether only to check them. clap would add 300 KB to an agent.
-fn arguments<D: Daemon>(usage: &str) -> Result<(PathBuf, bool), lexopt::Error> {
-    let (mut parser, mut path, mut only_check) = (lexopt::Parser::from_env(), None, false);
+#[derive(PartialEq)]
+enum Task {
+    Run,
+    Check,
+    Doctor,
+}
+
+/// Where the packages' units look for the settings.
+pub fn usual_settings<D: Daemon>() -> PathBuf {
+    format!("/etc/wattmesh/{}.toml", D::NAME.trim_start_matches("wattmesh-")).into()
+}
+
+/// With the settings' path. clap would add 300 KB to an agent.
+fn arguments<D: Daemon>(usage: &str) -> Result<(PathBuf, Task), lexopt::Error> {
+    let (mut parser, mut path, mut task) = (lexopt::Parser::from_env(), None, Task::Run);
     let say = |text: String| {
         println!("{text}");
         std::process::exit(0)
@@ -55,13 +71,15 @@ fn arguments<D: Daemon>(usage: &str) -> Result<(PathBuf, bool), lexopt::Error> {
     while let Some(argument) = parser.next()? {
         match argument {
             Long("config") => path = Some(parser.value()?.into()),
-            Long("check") => only_check = true,
+            Long("check") => task = Task::Check,
+            Value(word) if word == "doctor" => task = Task::Doctor,
             Short('h') | Long("help") => say(format!("{}\n\n{usage}\n\n{OPTIONS}", D::ABOUT)),
             Short('V') | Long("version") => say(format!("{} {}", D::NAME, env!("CARGO_PKG_VERSION"))),
             _ => return Err(argument.unexpected()),
         }
     }
-    Ok((path.ok_or("--config FILE is required")?, only_check))
+    let path = path.or_else(|| (task == Task::Doctor).then(usual_settings::<D>));
+    Ok((path.ok_or("--config FILE is required")?, task))
 }
 
 pub fn main<D: Daemon>() -> ExitCode {
@@ -70,17 +88,25 @@ pub fn main<D: Daemon>() -> ExitCode {
 
 /// For a program with another command too, whose usage goes on a line below the daemon's.
 pub fn main_beside<D: Daemon>(other_usage: &str) -> ExitCode {
-    let usage = format!("Usage: {} --config FILE [--check]\n       {other_usage}", D::NAME);
+    let usage = format!(
+        "Usage: {0} --config FILE [--check]\n       {0} doctor [--config FILE]\n       {other_usage}",
+        D::NAME
+    );
     let usage = usage.trim_ascii_end();
-    let Ok((path, only_check)) =
-        arguments::<D>(usage).map_err(|error| eprintln!("error: {error}\n\n{usage}"))
+    let Ok((path, task)) = arguments::<D>(usage).map_err(|error| eprintln!("error: {error}\n\n{usage}"))
     else {
         return ExitCode::from(2);
     };
+    if task == Task::Doctor {
+        prepare_process("error");
+        let mut checkup = Checkup::default();
+        actix::System::new().block_on(checkup.examine::<D>(&path));
+        return checkup.finish().map_or_else(|error| fail(error), |()| ExitCode::SUCCESS);
+    }
     prepare_process("info");
     let outcome = config::load(&path).and_then(|config| {
         D::check(&config).with_context(|| path.display().to_string())?;
-        if only_check {
+        if task == Task::Check {
             println!("{} is valid", path.display());
             return Ok(());
         }

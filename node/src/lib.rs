@@ -8,11 +8,13 @@ pub mod clock;
 pub mod config;
 pub mod daemon;
 pub mod disk;
+pub mod doctor;
 pub mod identity;
 pub mod link;
 pub mod metrics;
 pub mod mqtt;
 pub mod outbox;
+pub mod ticket;
 
 pub use backoff::Backoff;
 

@@ -8,7 +8,8 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::codec::{self, CodecError};
 use crate::series::{check_name, check_text};
 use crate::{
-    AlertId, Catalog, Columns, Findings, Flags, Reading, Scope, Series, SeriesError, SeriesId, TIME_RANGE,
+    Alert, AlertId, Catalog, Columns, Findings, Flags, Reading, Scope, Series, SeriesError, SeriesId,
+    TIME_RANGE,
 };
 
 /// A partition key. All readings of a meter share one, whichever agent reports them.
@@ -132,6 +133,13 @@ impl Batch {
             .chain(self.findings.outliers.iter().map(|outlier| &outlier.meter));
         require(names.all(|name| Key::of(name) == self.key), "a meter is under the wrong key")?;
         Ok(series)
+    }
+}
+
+impl Alert {
+    /// How many meters it lists.
+    pub fn listed(&self) -> usize {
+        if let Scope::Many { meters, .. } = &self.scope { meters.len() } else { 0 }
     }
 }
 

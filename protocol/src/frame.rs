@@ -3,30 +3,34 @@
 //! A frame is a version byte, the payload's length and its CRC-32 (both `u32`, little-endian),
 //! then the payload: a [`Frame`] in postcard.
 
-use std::sync::Arc;
-
-use bytes::{Buf, BufMut, BytesMut};
+use bytes::{Buf, BufMut, Bytes, BytesMut};
 use serde::{Deserialize, Serialize};
 
+use crate::codec::MAX_READINGS;
 use crate::delivery::{Parcel, Receipt};
-use crate::{Findings, Key, MINUTE, Millis, Period};
+use crate::fleet::{Application, Profile, Transport, Uptake};
+use crate::{Alert, Findings, Key, MINUTE, Millis, Period};
 
 pub const VERSION: u8 = 1;
 pub const MAX_PAYLOAD: usize = 8 << 20;
+pub const MAX_AHEAD: usize = 16;
+/// Meters in the alerts of one frame. A short name takes far more memory than bytes on the wire.
+const MAX_LISTED: usize = 1 << 20;
 const HEADER: usize = 9;
 
-/// A link carries three kinds of exchange, each on a stream of its own.
+/// A link carries four kinds of exchange, each on a stream of its own.
 ///
-/// Readings: `Open` (which a gateway turns into `Relay`), `Ready`, `Standing`, then `Parcels`, `Receipts`
-/// and `Standing` for as long as the session lasts. Site alerts: `Findings`, then `Published` or `NoBroker`.
-/// A gateway's pings of an aggregator: `Ping`, then `Tasks`, again and again.
+/// - A session: `Open` (which a gateway turns into `Relay`), `Ready`, `Standing`, and from then on `Parcels`,
+///   `Standing`, `Ahead`, `Uptake` and `Usage` upwards, and `Receipts`, `Profile` and `Certificate` downwards.
+///   `Refused` may come at any point, and `Certificate` in place of `Ready`; both then end it.
+/// - Site alerts: `Findings`, then `Published` or `NoBroker`.
+/// - A gateway's pings of an aggregator: `Ping`, then `Tasks`, again and again.
+/// - An enrolment: `Enrol`, then `Certificate` or `Refused`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Frame {
     Open,
-    /// The agent's name, which the gateway took from its certificate.
-    Relay {
-        agent: Arc<str>,
-    },
+    /// The certificates that the agent showed to the gateway, in DER.
+    Relay(Vec<Bytes>, Transport),
     /// With the aggregator's time, for a device whose own clock may be wrong.
     Ready(Millis),
     /// One spool record: at most one batch per key.
@@ -40,6 +44,19 @@ pub enum Frame {
     Ping,
     /// The node's share of the work: the partitions that it owns, or 1 if it is alone.
     Tasks(u32),
+    /// Copies of alerts that fire now, and whose batches are far back in a backlog.
+    Ahead(Vec<Alert>),
+    /// From the gateway: the bytes on the agent's link, both ways, since it last told of them.
+    Usage(u64),
+    /// `None` from an agent that no longer takes profiles.
+    Uptake(Option<Uptake>),
+    /// `None` returns the agent to its own stages.
+    Profile(Option<Profile>),
+    Enrol(Application),
+    /// The agent's own, its issuer's and the authority's, in DER.
+    Certificate([Bytes; 3]),
+    /// Asking again will not help until an operator has acted.
+    Refused(String),
 }
 
 /// What an aggregator must know of an agent to tell a silent meter from a late one, and what it shows of it.
@@ -82,6 +99,27 @@ pub enum FrameError {
 }
 
 impl Frame {
+    /// As its batches claim.
+    pub fn readings(&self) -> u64 {
+        let Frame::Parcels(parcels) = self else { return 0 };
+        parcels.iter().map(|parcel| u64::from(parcel.batch.readings)).sum()
+    }
+
+    fn is_within_limits(&self) -> bool {
+        let listed = |alerts: &[Alert]| alerts.iter().map(Alert::listed).sum::<usize>();
+        match self {
+            Frame::Parcels(parcels) => {
+                let batches = || parcels.iter().map(|parcel| &parcel.batch);
+                parcels.len() <= Key::COUNT
+                    && batches().all(|batch| batch.readings as usize <= MAX_READINGS)
+                    && batches().map(|batch| listed(&batch.findings.alerts)).sum::<usize>() <= MAX_LISTED
+            }
+            Frame::Findings(findings) => listed(&findings.alerts) <= MAX_LISTED,
+            Frame::Ahead(alerts) => alerts.len() <= MAX_AHEAD && listed(alerts) <= MAX_LISTED,
+            _ => true,
+        }
+    }
+
     pub fn encode(&self, out: &mut BytesMut) -> Result<(), FrameError> {
         // Sized first, so that a large frame is neither copied nor grown.
         let length = postcard::experimental::serialized_size(self).or(Err(FrameError::Malformed))?;
@@ -113,8 +151,10 @@ impl Frame {
         if crc32fast::hash(payload) != checksum {
             return Err(FrameError::Checksum);
         }
-        let Ok((frame, [])) = postcard::take_from_bytes(payload) else { return Err(FrameError::Malformed) };
-        if matches!(&frame, Frame::Parcels(parcels) if parcels.len() > Key::COUNT) {
+        let Ok((frame, [])) = postcard::take_from_bytes::<Frame>(payload) else {
+            return Err(FrameError::Malformed);
+        };
+        if !frame.is_within_limits() {
             return Err(FrameError::Malformed);
         }
         input.advance(HEADER + length);

@@ -10,6 +10,7 @@ mod batch;
 pub mod codec;
 mod columns;
 pub mod delivery;
+pub mod fleet;
 pub mod frame;
 pub mod json;
 mod pace;

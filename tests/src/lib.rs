@@ -15,6 +15,7 @@ mod checkout;
 pub mod chronicle;
 #[cfg(feature = "kafka")]
 mod cluster;
+mod detour;
 mod endpoint;
 mod flats;
 #[cfg(feature = "kafka")]
@@ -42,6 +43,7 @@ pub use cable::{Cable, p1_telegram};
 pub use checkout::{checkout, installed, pandapower, program, python_with, shared_data};
 #[cfg(feature = "kafka")]
 pub use cluster::Cluster;
+pub use detour::Detour;
 pub use endpoint::{Call, Endpoint};
 pub use flats::faulty_flats;
 #[cfg(feature = "kafka")]

@@ -82,13 +82,13 @@ impl Mesh {
     }
 
     fn enrol(&mut self, role: &'static str, name: &str, upstream: &str) -> Node {
-        self.run(&["enrol", name, "--role", role, "--upstream", upstream]);
+        self.run(&["enrol", name, "--role", role, "--upstream", upstream, "--out", name]);
         let node = Node::new(role, &self.path(name));
         node.configure(&format!("metrics = '{}'", self.spare_address()));
         node
     }
 
-    fn spare_address(&mut self) -> String {
+    pub fn spare_address(&mut self) -> String {
         self.ports.push_mut(Ports::claim()).address(0)
     }
 

@@ -28,11 +28,19 @@ pub struct Meters {
 impl Meters {
     /// Starts the file with some history.
     pub fn new(path: &Path, count: usize) -> Meters {
+        Meters::starting(path, count, FIRST_MINUTE, HISTORY)
+    }
+
+    /// With so many minutes of history, which end about now.
+    pub fn until_now(path: &Path, count: usize, minutes: usize) -> Meters {
+        Meters::starting(path, count, Timestamp::now().as_second() / 60 - minutes as i64 - 60, minutes)
+    }
+
+    fn starting(path: &Path, count: usize, minute: i64, history: usize) -> Meters {
         let file = File::options().append(true).create(true).open(path).unwrap();
-        let mut meters =
-            Meters { file, count, minute: FIRST_MINUTE, written: Vec::new(), spikes: Vec::new() };
+        let mut meters = Meters { file, count, minute, written: Vec::new(), spikes: Vec::new() };
         meters.write_text("meter,time,kw\n");
-        meters.write(HISTORY);
+        meters.write(history);
         meters
     }
 

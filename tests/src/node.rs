@@ -17,7 +17,7 @@ pub struct Node {
 }
 
 impl Node {
-    pub(crate) fn new(role: &'static str, folder: &Path) -> Node {
+    pub fn new(role: &'static str, folder: &Path) -> Node {
         Node { config: folder.join(format!("{role}.toml")), environment: Vec::new(), role, process: None }
     }
 

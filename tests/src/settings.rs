@@ -6,7 +6,7 @@ use crate::{Node, checkout, fails, succeeds};
 
 /// The shipped example is valid as it is and with its commented settings on, and a check writes nothing.
 pub fn assert_example_loads(node: &Node) {
-    fs::write(node.config.with_file_name("mqtt.password"), "secret").unwrap();
+    fs::write(node.config.with_file_name("pki/mqtt.password"), "secret").unwrap();
     for text in [example(node), switched_on(&example(node))] {
         fs::write(&node.config, text).unwrap();
         assert!(succeeds(node.command().arg("--check")).contains("is valid"));

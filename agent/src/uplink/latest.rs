@@ -3,13 +3,15 @@
 use std::collections::VecDeque;
 
 use tokio::sync::watch;
-use wattmesh_protocol::Alert;
+use wattmesh_protocol::frame::MAX_AHEAD;
+use wattmesh_protocol::{Alert, DAY, HOUR, Millis};
 
-const MOST: usize = 256;
+/// An alert that was last revised before this came of a recording, or of a wrong clock.
+const LIVE: Millis = 31 * DAY;
 
 /// Oldest first.
 #[derive(Clone, Default)]
-pub struct Latest(pub(super) watch::Sender<VecDeque<Alert>>);
+pub struct Latest(watch::Sender<VecDeque<Alert>>);
 
 impl Latest {
     pub fn track<'a>(&self, revisions: impl IntoIterator<Item = &'a Alert>) {
@@ -17,8 +19,22 @@ impl Latest {
             self.0.send_modify(|latest| {
                 latest.retain(|known| known.id != alert.id);
                 latest.extend(alert.is_firing().then(|| alert.clone()));
-                latest.drain(..latest.len().saturating_sub(MOST));
+                latest.drain(..latest.len().saturating_sub(MAX_AHEAD));
             });
+        }
+    }
+
+    /// Returns a function of the time that gives them whenever they have changed, and else none.
+    pub fn news(&self) -> impl FnMut(Millis) -> Vec<Alert> + use<> {
+        let mut latest = self.0.subscribe();
+        latest.mark_changed();
+        move |now| {
+            let latest = latest.borrow_and_update();
+            latest
+                .iter()
+                .filter(|alert| latest.has_changed() && (now - LIVE..now + HOUR).contains(&alert.revised))
+                .cloned()
+                .collect()
         }
     }
 }

@@ -1,6 +1,7 @@
 //! The actor that keeps a connection to a gateway, and the spool flowing over it.
 
 mod latest;
+mod renewal;
 mod session;
 mod site_alerts;
 
@@ -13,8 +14,10 @@ use tokio::sync::watch;
 use wattmesh_node::daemon::{Ping, Stop};
 use wattmesh_node::link::{self, Address, Connection, Dialer, Rota};
 use wattmesh_node::outbox::Pickup;
+use wattmesh_protocol::fleet::Transport;
 
 pub use self::latest::Latest;
+pub use self::renewal::{Renewal, newest};
 pub use self::session::Courier;
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
@@ -27,7 +30,7 @@ pub struct Uplink {
     courier: Rc<Courier>,
     /// Kept until the next one is made: a gateway with no uplink of its own still takes site alerts.
     connection: watch::Sender<Option<Connection>>,
-    connected_to: Option<Address>,
+    connected_to: Option<(Address, Transport)>,
 }
 
 impl Uplink {
@@ -42,25 +45,31 @@ impl Uplink {
 
     fn dial(&mut self, ctx: &mut Context<Self>) {
         let (dialer, address, started) = (self.dialer.clone(), self.rota.current().clone(), Instant::now());
-        let held = self.connection.borrow().clone();
+        let transport = self.connected_to.as_ref().filter(|(to, _)| *to == address).map(|(_, over)| *over);
         let held =
-            held.filter(|held| held.close_reason().is_none() && self.connected_to.as_ref() == Some(&address));
+            self.connection.borrow().clone().filter(|held| held.close_reason().is_none()).zip(transport);
         let connecting =
             async move { if let Some(held) = held { Ok(held) } else { dialer.connect(&address).await } };
         ctx.spawn(connecting.into_actor(self).map(move |connected, uplink, ctx| match connected {
-            Ok(connection) => uplink.deliver(connection, started, ctx),
+            Ok((connection, transport)) => uplink.deliver(connection, transport, started, ctx),
             Err(error) => uplink.retry(&error, started, ctx),
         }));
     }
 
-    fn deliver(&mut self, connection: Connection, started: Instant, ctx: &mut Context<Self>) {
+    fn deliver(
+        &mut self,
+        connection: Connection,
+        transport: Transport,
+        started: Instant,
+        ctx: &mut Context<Self>,
+    ) {
         let address = self.rota.current().clone();
-        self.connected_to = Some(address.clone());
+        self.connected_to = Some((address.clone(), transport));
         if self.connection.borrow().as_ref().is_none_or(|held| held.stable_id() != connection.stable_id()) {
             self.hang_up(Some(connection.clone()), "failing over");
         }
         let (courier, may_go_elsewhere) = (self.courier.clone(), self.rota.has_others());
-        let session = async move { courier.run(&connection, &address, may_go_elsewhere).await };
+        let session = async move { courier.run(&connection, &address, transport, may_go_elsewhere).await };
         ctx.spawn(session.into_actor(self).map(move |ended, uplink, ctx| {
             if ended.made_progress {
                 uplink.rota.worked();

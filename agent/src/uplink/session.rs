@@ -2,9 +2,11 @@
 
 use std::cell::{Cell, RefCell};
 use std::convert::Infallible;
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
+use bytes::Bytes;
 use log::{info, warn};
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, sleep_until, timeout};
@@ -15,7 +17,11 @@ use wattmesh_node::link::{self, Address, Channel, Connection, Inlet, Outlet};
 use wattmesh_node::metrics::{Counter, Gauge, Metrics};
 use wattmesh_protocol::Batch;
 use wattmesh_protocol::delivery::{Catalogs, Release, Sender};
+use wattmesh_protocol::fleet::Transport;
 use wattmesh_protocol::frame::{Frame, FrameError, MAX_PAYLOAD, Standing};
+
+use super::{Latest, Renewal};
+use crate::fleet::Tuner;
 
 /// How long a gateway may be silent while it owes an answer. An idle link is given far longer.
 const SILENCE: Duration = Duration::from_secs(10);
@@ -23,6 +29,8 @@ const SILENCE: Duration = Duration::from_secs(10);
 const RESEND_BYTES: u64 = 64 << 10;
 /// How often it tells of a backlog.
 const RETELL: Duration = Duration::from_secs(1);
+/// Alerts overtake a backlog once it has lasted so long, and while it has so many readings left.
+const OVERTAKE: (Duration, u64) = (Duration::from_secs(2), 10_000);
 /// The reasons for dropping a reading that nobody asked for.
 const LOSSES: [&str; 5] = ["spool_full", "unfit", "refused", "damaged", "oversized"];
 
@@ -30,10 +38,14 @@ pub struct Courier {
     spool: RefCell<Consumer>,
     /// Of the files alone.
     standing: watch::Receiver<Standing>,
+    latest: Latest,
+    renewal: Renewal,
+    tuner: Rc<Tuner>,
     sender: RefCell<Sender<Cursor>>,
     has_room: Notify,
     made_progress: Cell<bool>,
     up: Gauge,
+    over_tcp: Gauge,
     sent: Counter,
     acknowledged: Counter,
     refused: Counter,
@@ -48,14 +60,25 @@ pub struct Ended {
 }
 
 impl Courier {
-    pub fn new(spool: Consumer, standing: watch::Receiver<Standing>, metrics: &Metrics) -> Courier {
+    pub fn new(
+        spool: Consumer,
+        standing: watch::Receiver<Standing>,
+        latest: Latest,
+        renewal: Renewal,
+        tuner: Rc<Tuner>,
+        metrics: &Metrics,
+    ) -> Courier {
         Courier {
             spool: RefCell::new(spool),
             standing,
+            latest,
+            renewal,
+            tuner,
             sender: RefCell::default(),
             has_room: Notify::new(),
             made_progress: Cell::new(false),
             up: metrics.add("uplink_connected", "1 while a session reaches the aggregator"),
+            over_tcp: metrics.add("uplink_over_tcp", "1 if the last session went over TCP"),
             sent: metrics.add("uplink_frame_bytes", "Batches and pulses sent, without the cost of QUIC"),
             acknowledged: metrics.add("readings_acknowledged", "Readings that the aggregator has stored"),
             refused: metrics.dropped("readings", "refused"),
@@ -65,24 +88,50 @@ impl Courier {
         }
     }
 
-    pub async fn run(&self, connection: &Connection, address: &Address, may_go_elsewhere: bool) -> Ended {
+    pub async fn run(
+        &self,
+        connection: &Connection,
+        address: &Address,
+        transport: Transport,
+        may_go_elsewhere: bool,
+    ) -> Ended {
         self.sender.take();
         self.spool.borrow_mut().rewind();
         let session = async {
-            let Channel { mut outlet, mut inlet } = open(connection, may_go_elsewhere).await?;
-            info!("delivering through the gateway at {address}");
+            let Channel { mut outlet, mut inlet } = self.open(connection, may_go_elsewhere).await?;
+            info!("delivering through the gateway at {address} over {transport}");
+            self.over_tcp.set((transport == Transport::Tcp).into());
             self.up.set(1);
             outlet.sent = self.sent.clone();
             tokio::select! {
                 ended = self.send(&mut outlet) => ended,
-                ended = self.receive(&mut inlet) => ended,
+                ended = self.receive(&mut inlet, connection) => ended,
                 ended = self.watch(connection) => ended,
             }
         };
         let Err(cause) = session.await;
         self.up.set(0);
-        let cause = connection.close_reason().filter(|_| !cause.is::<Silent>()).map_or(cause, Into::into);
+        let cause = connection.close_reason().filter(|_| !cause.is::<HungUp>()).map_or(cause, Into::into);
         Ended { cause, made_progress: self.made_progress.take() }
+    }
+
+    /// A gateway holds the channel until its own uplink is there. Asking again now and then shows whether it still lives.
+    async fn open(&self, connection: &Connection, may_go_elsewhere: bool) -> Result<Channel> {
+        loop {
+            let ready = async {
+                let mut channel = Channel::open(connection, &Frame::Open).await?;
+                match channel.inlet.receive().await? {
+                    Frame::Ready(time) => clock::hear(time),
+                    Frame::Certificate(chain) => match self.renew(connection, chain)? {},
+                    _ => bail!(FrameError::OutOfTurn),
+                }
+                Ok(channel)
+            };
+            match timeout(SILENCE, ready).await {
+                Ok(channel) => return channel,
+                Err(_) => ensure!(!may_go_elsewhere, "it does not reach an aggregator"),
+            }
+        }
     }
 
     async fn send(&self, outlet: &mut Outlet) -> Result<Infallible> {
@@ -96,9 +145,16 @@ impl Courier {
         let mut said = behind(self.with_losses(*files.borrow()), self.spool.borrow().released());
         let (mut spoke, mut told) = (Instant::now(), Instant::now());
         outlet.send(&Frame::Standing(said)).await?;
+        let (mut uptake, mut alerts, mut caught_up) =
+            (self.tuner.uptake.subscribe(), self.latest.news(), Instant::now());
+        let mut told_uptake = None;
         loop {
             while !self.sender.borrow().has_room() {
                 self.has_room.notified().await;
+            }
+            if *uptake.borrow_and_update() != told_uptake {
+                told_uptake = uptake.borrow().clone();
+                outlet.send(&Frame::Uptake(told_uptake.clone())).await?;
             }
             let standing = self.with_losses(*files.borrow_and_update());
             let next = self.spool.borrow_mut().try_next::<Vec<Batch>>().unwrap_or_else(|error| fail(error));
@@ -111,14 +167,24 @@ impl Courier {
                 tokio::select! {
                     () = offers.wait() => {}
                     Ok(()) = files.changed() => {}
+                    Ok(()) = uptake.changed() => {}
                     () = sleep_until((spoke + pulse).into()) => {}
                 }
+                caught_up = Instant::now();
                 continue;
             };
-            let has_more = standing.is_behind || self.spool.borrow().items_after(entry.end) > 0;
+            let unsent = self.spool.borrow().items_after(entry.end);
+            let has_more = standing.is_behind || unsent > 0;
             if has_more && (!said.is_behind || told.elapsed() >= RETELL) {
                 (said, told) = (behind(standing, entry.start), Instant::now());
                 outlet.send(&Frame::Standing(said)).await?;
+            }
+            // While the files are behind too, what fires at the place that they have reached is no news.
+            if !standing.is_behind && caught_up.elapsed() >= OVERTAKE.0 && unsent >= OVERTAKE.1 {
+                let alerts = alerts(clock::wall());
+                if !alerts.is_empty() {
+                    outlet.send(&Frame::Ahead(alerts)).await?;
+                }
             }
             let mut batches = entry.record.unwrap_or_default();
             if entry.end.offset - entry.start.offset > (MAX_PAYLOAD - 4096) as u64 {
@@ -139,14 +205,26 @@ impl Courier {
         Standing { dropped: self.losses.iter().map(Counter::get).sum(), ..standing }
     }
 
-    async fn receive(&self, inlet: &mut Inlet) -> Result<Infallible> {
+    async fn receive(&self, inlet: &mut Inlet, connection: &Connection) -> Result<Infallible> {
         loop {
-            let Frame::Receipts(receipts) = inlet.receive().await? else { bail!(FrameError::OutOfTurn) };
-            let now = clock::steady();
-            receipts.into_iter().for_each(|receipt| self.sender.borrow_mut().receive(receipt, now));
-            self.release();
-            ensure!(!self.sender.borrow().is_broken(now), "the aggregator asked for batches again");
+            match inlet.receive().await? {
+                Frame::Receipts(receipts) => {
+                    let now = clock::steady();
+                    receipts.into_iter().for_each(|receipt| self.sender.borrow_mut().receive(receipt, now));
+                    self.release();
+                    ensure!(!self.sender.borrow().is_broken(now), "the aggregator asked for batches again");
+                }
+                Frame::Profile(profile) => self.tuner.offer(profile).await?,
+                Frame::Certificate(chain) => return self.renew(connection, chain),
+                _ => bail!(FrameError::OutOfTurn),
+            }
         }
+    }
+
+    /// The gateway knows an agent by the certificate of its handshake.
+    fn renew(&self, connection: &Connection, chain: [Bytes; 3]) -> Result<Infallible> {
+        self.renewal.take(chain)?;
+        bail!(hang_up(connection, "connecting again with the new certificate"))
     }
 
     fn release(&self) {
@@ -167,7 +245,7 @@ impl Courier {
     }
 
     async fn watch(&self, connection: &Connection) -> Result<Infallible> {
-        let (mut heard, mut since) = (0, Instant::now());
+        let (mut heard, mut since, lost) = (0, Instant::now(), connection.stats().path.lost_packets);
         loop {
             sleep(Duration::from_secs(1)).await;
             let (sender, datagrams) = (self.sender.borrow(), connection.stats().udp_rx.datagrams);
@@ -175,10 +253,14 @@ impl Courier {
                 (heard, since) = (datagrams, Instant::now());
             }
             if since.elapsed() >= SILENCE {
-                link::close(connection, "silent");
-                bail!(Silent);
+                bail!(hang_up(connection, "it has fallen silent"));
             }
-            ensure!(!sender.is_broken(clock::steady()), "the aggregator does not acknowledge");
+            if sender.is_broken(clock::steady()) {
+                let cause = "the aggregator does not acknowledge";
+                ensure!(connection.stats().path.lost_packets > lost, cause);
+                // The path may have come to drop large packets, which only a new handshake shows.
+                bail!(hang_up(connection, cause));
+            }
         }
     }
 
@@ -194,22 +276,12 @@ impl Courier {
     }
 }
 
+/// Why this end closed the connection.
 #[derive(Debug, thiserror::Error)]
-#[error("it has fallen silent")]
-struct Silent;
+#[error("{0}")]
+struct HungUp(&'static str);
 
-/// A gateway holds the channel until its own uplink is there. Asking again now and then shows whether it still lives.
-async fn open(connection: &Connection, may_go_elsewhere: bool) -> Result<Channel> {
-    loop {
-        let ready = async {
-            let mut channel = Channel::open(connection, &Frame::Open).await?;
-            let Frame::Ready(time) = channel.inlet.receive().await? else { bail!(FrameError::OutOfTurn) };
-            clock::hear(time);
-            Ok(channel)
-        };
-        match timeout(SILENCE, ready).await {
-            Ok(channel) => return channel,
-            Err(_) => ensure!(!may_go_elsewhere, "it does not reach an aggregator"),
-        }
-    }
+fn hang_up(connection: &Connection, cause: &'static str) -> HungUp {
+    link::close(connection, cause);
+    HungUp(cause)
 }

@@ -9,6 +9,7 @@ use axum::http::StatusCode;
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use wattmesh_protocol::fleet::{Transport, Uptake};
 use wattmesh_protocol::json::Time;
 use wattmesh_protocol::{SeriesKind, timestamp};
 
@@ -66,7 +67,7 @@ pub struct ChannelStatus {
 pub struct AgentsFilter {
     /// The start of the name.
     pub search: Option<String>,
-    /// Offline, behind, or with dropped readings.
+    /// Offline, behind, with dropped readings, or with a profile that it refused.
     pub troubled: bool,
     pub after: Option<Arc<str>>,
     #[schemars(range(min = 1, max = MAX_LIMIT))]
@@ -91,6 +92,14 @@ pub struct AgentContact {
     pub behind: bool,
     pub backlog: Option<u64>,
     pub dropped: Option<u64>,
+    /// Between it and its gateway.
+    pub transport: Option<Transport>,
+    /// On that link, both ways and with IP's headers, since the home partition's present owner took over.
+    pub bytes: u64,
+    #[schemars(with = "Option<Time>")]
+    pub certificate_expires: Option<Timestamp>,
+    /// Null unless it takes profiles.
+    pub fleet: Option<Uptake>,
 }
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]

@@ -4,6 +4,7 @@ pub(crate) mod access;
 pub(crate) mod datasets;
 pub mod fleet;
 mod history;
+pub mod members;
 pub(crate) mod openapi;
 mod orders;
 pub(crate) mod plans;
@@ -86,6 +87,7 @@ fn routes() -> Routes {
         .with(Operation::view("/status", "What is stored, and who is connected").json(status::status))
         .with(alerts.streams(&["application/jsonl"], history::alerts).of::<AlertJson>())
         .merge(fleet::routes())
+        .merge(members::routes())
         .merge(readings::routes())
         .merge(orders::routes())
         .merge(replays::routes())

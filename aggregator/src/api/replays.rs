@@ -19,7 +19,7 @@ use super::{Failure, Operation, Routes, Shared};
 use crate::detection::replays::BACKFILL;
 pub use crate::detection::replays::PREFIX;
 use crate::hub::errands::EndReplay;
-use crate::hub::{Hub, Route};
+use crate::hub::{Cargo, Hub, Route};
 use crate::layout::HOME;
 
 /// What one request may hold.
@@ -79,7 +79,7 @@ impl Hub {
             (Route::new(self.clone(), sender, Arc::default()), Standing::behind(PULSE));
         let mut answers = Vec::new();
         for parcels in frames {
-            answers.push(route.send(standing, 0, parcels).await?);
+            answers.push(route.send(standing, Cargo { parcels, ..Cargo::default() }).await?);
         }
         Ok(try_join_all(answers).await?.concat())
     }

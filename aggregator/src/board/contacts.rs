@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound::{Excluded, Included, Unbounded};
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+use wattmesh_protocol::fleet::{Transport, Uptake};
 use wattmesh_protocol::frame::Standing;
 use wattmesh_protocol::{Millis, timestamp};
 
@@ -13,7 +15,7 @@ use crate::home::roster::{Node, Roster};
 #[derive(Default)]
 pub struct Contacts {
     agents: BTreeMap<Arc<str>, Agent>,
-    /// The agents that are offline, are behind or have dropped readings.
+    /// The agents that are offline, are behind, have dropped readings or have refused a profile.
     troubled: BTreeSet<Arc<str>>,
     gateways: BTreeMap<Arc<str>, Gateway>,
     lost: BTreeSet<Node>,
@@ -25,6 +27,18 @@ struct Agent {
     heard: Option<Millis>,
     standing: Option<Standing>,
     is_offline: bool,
+    /// Its `bytes` are the sum of all so far.
+    link: Option<Arc<LinkReport>>,
+}
+
+/// What a session tells of its agent, now and then.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LinkReport {
+    pub transport: Transport,
+    pub expires: Millis,
+    pub uptake: Option<Uptake>,
+    /// Since the last report.
+    pub bytes: u64,
 }
 
 /// The sums are over its agents, and wrap rather than trust them.
@@ -40,10 +54,22 @@ struct Gateway {
 impl Contacts {
     pub fn hear_agent(&mut self, name: &Arc<str>, gateway: &Arc<str>, standing: Standing, now: Millis) {
         self.change(name, |agent| {
-            let (gateway, is_offline) = (gateway.clone(), agent.is_some_and(|agent| agent.is_offline));
-            Some(Agent { gateway, heard: Some(now), standing: Some(standing), is_offline })
+            Some(Agent {
+                gateway: gateway.clone(),
+                heard: Some(now),
+                standing: Some(standing),
+                ..agent.unwrap_or_default()
+            })
         });
         self.hear_gateway(gateway, now);
+    }
+
+    pub fn hear_link(&mut self, name: &Arc<str>, mut report: LinkReport) {
+        self.change(name, |agent| {
+            let agent = agent?;
+            report.bytes = report.bytes.saturating_add(agent.link.as_ref().map_or(0, |link| link.bytes));
+            Some(Agent { link: Some(report.into()), ..agent })
+        });
     }
 
     pub fn hear_gateway(&mut self, name: &Arc<str>, now: Millis) {
@@ -82,7 +108,11 @@ impl Contacts {
             sums.dropped = add(sums.dropped, standing.map_or(0, |standing| standing.dropped));
         }
         let is_troubled = after.as_ref().is_some_and(|agent| {
-            agent.is_offline || agent.standing.is_some_and(|said| said.is_behind || said.dropped > 0)
+            let has_refused =
+                agent.link.iter().flat_map(|link| &link.uptake).any(|uptake| uptake.refused.is_some());
+            agent.is_offline
+                || has_refused
+                || agent.standing.is_some_and(|said| said.is_behind || said.dropped > 0)
         });
         _ = if is_troubled { self.troubled.insert(name.clone()) } else { self.troubled.remove(name) };
         _ = match after {
@@ -105,7 +135,7 @@ impl Contacts {
         };
         let mut names = names.take_while(|name| name.starts_with(prefix));
         let describe = |name: &Arc<str>| {
-            let Agent { gateway, heard, standing, is_offline } = &self.agents[name];
+            let Agent { gateway, heard, standing, is_offline, link } = &self.agents[name];
             AgentContact {
                 name: name.clone(),
                 gateway: gateway.clone(),
@@ -114,6 +144,10 @@ impl Contacts {
                 behind: standing.is_some_and(|standing| standing.is_behind),
                 backlog: standing.map(|standing| standing.backlog),
                 dropped: standing.map(|standing| standing.dropped),
+                transport: link.as_ref().map(|link| link.transport),
+                bytes: link.as_ref().map_or(0, |link| link.bytes),
+                certificate_expires: link.as_ref().map(|link| timestamp(link.expires)),
+                fleet: link.as_ref().and_then(|link| link.uptake.clone()),
             }
         };
         let agents: Vec<_> = names.by_ref().take(most).map(describe).collect();

@@ -10,6 +10,7 @@ use super::tenure::Tell;
 use crate::api::access::sessions::LogOut;
 use crate::api::access::tokens::{Grant, ReadBook, Revoke};
 use crate::api::{AlertsFilter, NewSilence, Retirement};
+use crate::fleet::{ChangeFleet, ReadFleet};
 use crate::grids::drawing::DrawGrid;
 use crate::grids::{Consult, StartTallies};
 use crate::history::calls::{ReadHistory, ShowSeam, Trim};
@@ -39,7 +40,7 @@ pub async fn answer(hub: &Arc<Hub>, partition: Arc<Partition>, name: &str, reque
         };
     }
     dispatch! {
-        calls: ReadBook, Grant, Revoke, LogOut,
+        calls: ReadFleet, ChangeFleet, ReadBook, Grant, Revoke, LogOut,
             Consult, StartTallies,
             views::Glance, views::ShowLoad, views::ListMeters, views::FindMeter, views::ListAgents,
             views::ListSilences, views::ShowJudge, views::FindAlert, views::ShowFiring, AlertSearch,

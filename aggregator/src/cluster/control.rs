@@ -6,6 +6,7 @@
 //! | `plan/NUMBER` | A change to a plan |
 //! | `silence/ID` | A silence, until it ends |
 //! | `access/…` | A token's hash, its revocation, or its ended sessions |
+//! | `fleet/NUMBER` | A token for an agent, an enrolment, a revocation or a profile |
 //! | `grid/NUMBER`, `grid/NUMBER/…` | A version of a grid, and its pieces |
 //! | `owner/PARTITION` | The node that has it, always in home's |
 
@@ -39,6 +40,7 @@ pub fn record(pen: &mut Pen, decisions: &[Decision]) -> Result<()> {
                 Decision::Claim(claim) => format!("meter/{}", claim.stored),
                 Decision::Access(change) => format!("access/{}", change.key()),
                 Decision::Grid(deposit) => format!("grid/{}", deposit.key()),
+                Decision::Fleet(change) => format!("fleet/{}", change.number),
                 Decision::Plan(change) => format!("plan/{}", change.number),
                 Decision::Order(_, Order::Silence(silence)) => format!("silence/{}", silence.id),
                 Decision::Order(_, Order::EndSilence(id)) => return Some((format!("silence/{id}"), None)),
@@ -57,7 +59,7 @@ pub fn load(pen: &mut Pen) -> Result<(Control, Vec<Silence>)> {
     let offsets = pen.extent(&topic)?;
     pen.topics.read(&topic, pen.partition, offsets, |message| {
         match key(message) {
-            Some(("meter" | "grid" | "plan" | "access", _)) => {
+            Some(("meter" | "grid" | "plan" | "access" | "fleet", _)) => {
                 content(message)?.into_iter().for_each(|one| control.restore(one))
             }
             Some(("silence", id)) => _ = silences.insert(id.parse::<u64>().ok(), content(message)?),

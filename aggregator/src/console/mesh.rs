@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use axum::extract::{Query, State};
+use bytesize::ByteSize;
 use jiff::Timestamp;
 use maud::{Markup, html};
+use wattmesh_protocol::fleet::Uptake;
 
 use super::frame::Page;
 use super::parts::{counted, empty, heading, number};
@@ -59,7 +61,7 @@ fn figures(survey: &Survey) -> Markup {
             li {
                 span { "Gateways online" }
                 b.critical[lost > 0] { (number(gateways - lost)) " " small { "of " (number(gateways)) } }
-                small { "over QUIC" }
+                small { "that relay for agents" }
             }
             li { span { "Backlog" } b { (number(survey.total(|one| one.backlog))) } small { "readings in agents' spools" } }
             li { span { "Dropped" } b.warning[dropped > 0] { (number(dropped)) } small { "readings, since each agent started" } }
@@ -84,6 +86,18 @@ fn count(name: &str, count: Option<u64>) -> Markup {
     html! { td.number.faint[count.unwrap_or(0) == 0] data-label=(name) { (count.map_or("–".into(), number)) } }
 }
 
+fn profile(uptake: Option<&Uptake>) -> Markup {
+    html! {
+        @match uptake.and_then(|uptake| uptake.applied) {
+            Some(version) => { "version " (version) }
+            None => span.faint { "none" },
+        }
+        @if let Some(refusal) = uptake.and_then(|uptake| uptake.refused.as_ref()) {
+            " " span.badge.warning title=(refusal.cause) { "refused " (refusal.version) }
+        }
+    }
+}
+
 fn agents(visit: &Visit, filter: &AgentsFilter, listed: &Result<AgentList, String>) -> Markup {
     let agents = match listed {
         Err(cause) => return empty("The agents are not available", cause),
@@ -100,21 +114,24 @@ fn agents(visit: &Visit, filter: &AgentsFilter, listed: &Result<AgentList, Strin
         _ => {
             return empty(
                 "No agent has connected",
-                html! { code { "wattmesh enrol NAME" } " gives one its certificate and its settings." },
+                html! { code { "wattmesh enrol NAME" } " makes a token for one." },
             );
         }
     };
     html! {
         table.folds {
             thead { tr {
-                th { "Agent" } th { "State" } th { "Last contact" } th { "Gateway" } th.number { "Backlog" } th.number { "Dropped" }
+                th { "Agent" } th { "State" } th { "Last contact" } th { "Gateway" } th { "Profile" }
+                th.number { "Traffic" } th.number { "Backlog" } th.number { "Dropped" }
             } }
-            tbody { @for AgentContact { name, gateway, last_contact: heard, offline, behind, backlog, dropped } in agents {
+            tbody { @for AgentContact { name, gateway, last_contact: heard, offline, behind, backlog, dropped, transport, bytes, fleet, .. } in agents {
                 tr {
                     td.name { (name) }
                     td { (state(*offline, *heard, *behind)) }
                     td.faint { (last_contact(visit, *heard)) }
-                    td data-label="Through" { (gateway) " " small { "QUIC" } }
+                    td data-label="Through" { (gateway) " " @if let Some(transport) = transport { small { (transport) } } }
+                    td data-label="Profile" { (profile(fleet.as_ref())) }
+                    td.number.faint data-label="Traffic" { (ByteSize(*bytes).display().si()) }
                     (count("Backlog", *backlog))
                     (count("Dropped", *dropped))
                 }

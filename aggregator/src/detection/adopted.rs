@@ -1,14 +1,23 @@
 //! The alerts that one agent has raised and not resolved, so that none fires for ever when it loses track.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use wattmesh_protocol::{Alert, AlertId, AlertKind, Key};
+use wattmesh_protocol::{Alert, AlertId, Key};
+
+use crate::home::desk::{Topic, topic};
 
 /// By what their topic is made of. An agent has one alert at a time on each.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Adopted(BTreeMap<(Arc<str>, Arc<str>, AlertKind), Open>);
+pub struct Adopted {
+    open: BTreeMap<Topic, Open>,
+    weight: usize,
+}
+
+/// An alert counts once, and once more for each meter that it lists.
+pub fn weight(alert: &Alert) -> usize {
+    1 + alert.listed()
+}
 
 #[derive(Debug, Serialize, Deserialize)]
 struct Open {
@@ -26,19 +35,31 @@ impl Open {
 }
 
 impl Adopted {
+    pub fn has(&self, alert: &Alert) -> bool {
+        self.open
+            .get(&topic(alert))
+            .is_some_and(|open| open.alert.id == alert.id && weight(&open.alert) >= weight(alert))
+    }
+
+    pub fn weight(&self) -> usize {
+        self.weight
+    }
+
     /// Adds the revision to `news` unless it is a repeat.
     pub fn take(&mut self, origin: (Key, AlertId), alert: Alert, news: &mut Vec<Alert>) {
-        let topic = (alert.scope.name().clone(), alert.channel.clone(), alert.kind);
-        let known = self.0.get(&topic).map(|open| &open.alert).filter(|open| open.id == alert.id);
+        let topic = topic(&alert);
+        let known = self.open.get(&topic).map(|open| &open.alert).filter(|open| open.id == alert.id);
         let is_known = known.is_some();
         if known.is_some_and(|known| known.revision >= alert.revision) {
             return;
         }
         if alert.is_firing() {
-            let earlier = self.0.insert(topic, Open { origin, alert: alert.clone() });
+            let earlier = self.open.insert(topic, Open { origin, alert: alert.clone() });
+            self.weight =
+                self.weight + weight(&alert) - earlier.as_ref().map_or(0, |open| weight(&open.alert));
             news.extend(earlier.filter(|_| !is_known).map(Open::abandon));
         } else if is_known {
-            self.0.remove(&topic);
+            self.weight -= self.open.remove(&topic).map_or(0, |open| weight(&open.alert));
         }
         news.push(alert);
     }
@@ -54,13 +75,16 @@ impl Adopted {
     }
 
     fn abandon(&mut self, is_over: impl Fn(&Open) -> bool, news: &mut Vec<Alert>) {
-        news.extend(self.0.extract_if(.., |_, open| is_over(open)).map(|(_, open)| open.abandon()));
+        for (_, open) in self.open.extract_if(.., |_, open| is_over(open)) {
+            self.weight -= weight(&open.alert);
+            news.push(open.abandon());
+        }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use wattmesh_protocol::Scope;
+    use wattmesh_protocol::{AlertKind, Scope};
 
     use super::*;
 
@@ -78,7 +102,7 @@ mod tests {
             news,
             [spike(1), spike(1).resolved(1), spike(5), spike(1).resolved(2), spike(5).resolved(6)]
         );
-        assert!(adopted.0.is_empty());
+        assert!(adopted.open.is_empty() && adopted.weight == 0);
     }
 
     #[test]

@@ -1,11 +1,13 @@
 //! What one partition makes of its own readings. The same records always give the same state and words.
 
 mod adopted;
+mod ahead;
 mod clashes;
+pub mod limits;
 pub mod names;
 pub mod replays;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -15,6 +17,7 @@ use wattmesh_protocol::{Alert, AlertId, Catalog, Columns, Findings, Millis, Run,
 use wattmesh_topology::{Account, Tallies};
 
 use self::adopted::Adopted;
+use self::ahead::Ahead;
 use self::clashes::Clashes;
 use self::names::Names;
 use self::replays::{Origin, Replays};
@@ -40,6 +43,11 @@ pub struct Detection {
 pub struct Agent {
     ledger: Ledger,
     adopted: Adopted,
+    ahead: Ahead,
+    /// Those that it was the first to send.
+    series: usize,
+    /// The meters of its findings, which claim names even if they have no series.
+    named: BTreeSet<Arc<str>>,
     pub readings: u64,
     pub last_batch: Millis,
 }
@@ -62,6 +70,8 @@ pub struct Word {
     /// They are dated by the wall clock, so they pass the correlator by.
     pub clashes: Vec<Alert>,
     pub accounts: Vec<Account>,
+    /// They pass it by too.
+    pub ahead: Vec<Alert>,
 }
 
 impl Detection {
@@ -93,6 +103,7 @@ impl Detection {
             );
         }
 
+        let known = monitor.catalog.len();
         for (mut series, run) in series.into_iter().zip(columns.runs()) {
             let (reported, is_thinned) = (series.meter.clone(), series.thinned);
             record.rename(&mut series.meter);
@@ -110,9 +121,15 @@ impl Detection {
                 delivery.columns.push(Run { series: id, ..run });
             }
         }
+        agent.series += monitor.catalog.len() - known;
+        agent.named.extend(limits::meters(&batch.findings).cloned());
         let Findings { alerts, outliers } = &mut delivery.findings;
         for alert in &batch.findings.alerts {
-            agent.adopted.take((batch.key, alert.id), renamed(alert.clone(), record), alerts);
+            agent.adopted.take(
+                (batch.key, alert.id),
+                renamed(alert.clone(), |meter| record.rename(meter)),
+                alerts,
+            );
         }
         if let Some(firing) = batch.roll_call.clone() {
             agent.adopted.call_the_roll(batch.key, firing, alerts);
@@ -136,7 +153,30 @@ impl Detection {
         columns.clear();
         let mut testimony = monitor.testify();
         testimony.findings.outliers.splice(..0, outliers);
-        Some(Word { sender: Some(agent), testimony, clashes: std::mem::take(clashes), accounts })
+        Some(Word {
+            sender: Some(agent),
+            testimony,
+            clashes: std::mem::take(clashes),
+            accounts,
+            ahead: Vec::new(),
+        })
+    }
+
+    pub fn hear_ahead(&mut self, agent: Arc<str>, mut alerts: Vec<Alert>) -> Word {
+        let agent = self.agents.entry(agent).or_default();
+        agent.named.extend(alerts.iter().map(|alert| alert.scope.name().clone()));
+        agent.ahead.take(&mut alerts, &agent.adopted);
+        Word { ahead: alerts, ..Word::default() }
+    }
+
+    /// Whether an agent that has caught up would leave alerts behind that it sent ahead.
+    pub fn has_overtaken(&self, agent: &str) -> bool {
+        self.agents.get(agent).is_some_and(|agent| agent.ahead.has_any_over(&agent.adopted))
+    }
+
+    pub fn catch_up(&mut self, agent: &str) -> Option<Word> {
+        let Agent { ahead, adopted, .. } = self.agents.get_mut(agent)?;
+        Some(Word { ahead: ahead.end(|alert| !adopted.has(alert)), ..Word::default() })
     }
 
     pub fn change(&mut self, change: Change) -> Word {
@@ -149,15 +189,17 @@ impl Detection {
     }
 
     pub fn retire(&mut self, agent: &Arc<str>, is_gone: impl Fn(&str) -> bool) -> Word {
-        let mut resolved = Vec::new();
+        let (mut resolved, mut ahead) = (Vec::new(), Vec::new());
         if let Some(agent) = self.agents.get_mut(agent) {
             agent.adopted.retire(&is_gone, &mut resolved);
+            ahead = agent.ahead.end(|alert| is_gone(alert.scope.name()));
         }
         self.monitor.inspect(agent, &mut Columns::default(), resolved);
-        match self.monitor.retire(agent, is_gone) {
-            Some(change) => self.change(change),
-            None => Word { testimony: self.monitor.testify(), ..Word::default() },
-        }
+        let testimony = match self.monitor.retire(agent, is_gone) {
+            Some(change) => self.change(change).testimony,
+            None => self.monitor.testify(),
+        };
+        Word { testimony, ahead, ..Word::default() }
     }
 }
 
@@ -178,12 +220,12 @@ fn gather_history(
 }
 
 /// An alert about a renamed meter needs an id of its own: the other meter may have the same problem.
-fn renamed(mut alert: Alert, record: &Record) -> Alert {
+pub fn renamed(mut alert: Alert, mut rename: impl FnMut(&mut Arc<str>)) -> Alert {
     match &mut alert.scope {
-        Scope::Many { meters, .. } => meters.iter_mut().for_each(|meter| record.rename(meter)),
+        Scope::Many { meters, .. } => meters.iter_mut().for_each(rename),
         Scope::Meter(meter) => {
             let reported = meter.clone();
-            record.rename(meter);
+            rename(meter);
             if *meter != reported {
                 alert.id = AlertId::of(&[meter, &alert.id.to_string()], alert.start);
                 alert.message = alert.message.replacen(&*reported, meter, 1);

@@ -27,19 +27,28 @@ pub struct Names {
 impl Names {
     /// The name that the agent's meter is stored under, and the claim to record if it is new.
     pub fn resolve(&mut self, agent: &Arc<str>, reported: &Arc<str>) -> (Arc<str>, Option<Claim>) {
+        let stored = match self.find(agent, reported) {
+            Ok(stored) => return (stored, None),
+            Err(free) => free,
+        };
+        let claim = Claim { agent: agent.clone(), reported: reported.clone(), stored: stored.clone() };
+        self.restore(claim.clone());
+        (stored, Some(claim))
+    }
+
+    /// The error has the name that it would get.
+    pub fn find(&self, agent: &Arc<str>, reported: &Arc<str>) -> Result<Arc<str>, Arc<str>> {
         let is_reserved = reported.starts_with(replays::PREFIX);
         let base = if is_reserved { format!("_{reported}").into() } else { reported.clone() };
         let mut stored = if is_reserved { qualified(&base, agent, 1) } else { base.clone() };
         for attempt in 1.. {
             match self.claims.get(&stored) {
-                Some(claim) if claim.agent == *agent && claim.reported == *reported => return (stored, None),
+                Some(claim) if claim.agent == *agent && claim.reported == *reported => return Ok(stored),
                 Some(_) => stored = qualified(&base, agent, attempt),
                 None => break,
             }
         }
-        let claim = Claim { agent: agent.clone(), reported: reported.clone(), stored: stored.clone() };
-        self.restore(claim.clone());
-        (stored, Some(claim))
+        Err(stored)
     }
 
     pub fn restore(&mut self, claim: Claim) {

@@ -207,7 +207,7 @@ impl Keeper {
         }
         let has_news = end.items > through().items || end.offset > through().offset + EVENT_BYTES;
         schedule.waiting = has_news.then(|| schedule.waiting.unwrap_or_else(Instant::now));
-        if schedule.waiting.is_some_and(|since| since.elapsed() >= self.settings.every.into()) {
+        if schedule.waiting.is_some_and(|since| since.elapsed() >= Duration::from(self.settings.every)) {
             self.compact(end)?;
             schedule.waiting = None;
         }

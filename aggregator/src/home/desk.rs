@@ -13,9 +13,15 @@ pub struct Desk {
     firing: BTreeMap<(Topic, AlertId), Open>,
     silences: BTreeMap<u64, Silence>,
     last_silence: u64,
+    /// The firing alerts that came ahead of a backlog, and whether their own first revision has followed.
+    ahead: BTreeMap<AlertId, bool>,
 }
 
-type Topic = (Arc<str>, Arc<str>, AlertKind);
+pub type Topic = (Arc<str>, Arc<str>, AlertKind);
+
+pub fn topic(alert: &Alert) -> Topic {
+    (alert.scope.name().clone(), alert.channel.clone(), alert.kind)
+}
 
 #[derive(Debug, Serialize, Deserialize)]
 struct Open {
@@ -39,7 +45,28 @@ impl News {
 impl Desk {
     /// Takes a revision from whoever found the problem.
     pub fn take(&mut self, alert: Alert, news: &mut News) {
+        if self.ahead.remove(&alert.id).is_some() {
+            let told = self.firing.get(&(topic(&alert), alert.id)).map(|open| &open.alert);
+            let is_old = |told: &Alert| alert.revised <= told.revised && alert.severity <= told.severity;
+            if alert.is_firing() && told.is_some_and(is_old) {
+                self.ahead.insert(alert.id, true);
+                return;
+            }
+        }
         self.revise(alert, None, news);
+    }
+
+    /// Takes a copy that has overtaken its batch, or the end of such a copy.
+    pub fn take_ahead(&mut self, alert: Alert, news: &mut News) {
+        let is_known = self.firing.contains_key(&(topic(&alert), alert.id));
+        if alert.is_firing() && !is_known {
+            self.ahead.insert(alert.id, false);
+            self.revise(Alert { revision: 1, ..alert }, None, news);
+        } else if self.ahead.get(&alert.id) == Some(&false) {
+            self.ahead.remove(&alert.id);
+            self.ahead.extend(alert.is_firing().then_some((alert.id, false)));
+            self.revise(alert, None, news);
+        }
     }
 
     pub fn acknowledge(&mut self, id: AlertId, acknowledgement: Acknowledgement, news: &mut News) {
@@ -49,7 +76,7 @@ impl Desk {
     }
 
     fn revise(&mut self, mut alert: Alert, acknowledgement: Option<Acknowledgement>, news: &mut News) {
-        let topic = (alert.scope.name().clone(), alert.channel.clone(), alert.kind);
+        let topic = topic(&alert);
         let mut was_published = false;
         if let Some(open) = self.firing.remove(&(topic.clone(), alert.id)) {
             let has_escalated = alert.is_firing() && alert.severity > open.alert.severity;
@@ -91,7 +118,7 @@ impl Desk {
         let firing = self.firing.values().map(|open| &open.alert);
         let changed: Vec<_> =
             firing.filter(|alert| alert.is_silenced != self.is_silenced(alert)).cloned().collect();
-        changed.into_iter().for_each(|alert| self.take(alert, news));
+        changed.into_iter().for_each(|alert| self.revise(alert, None, news));
     }
 
     /// Only while it fires.
@@ -161,6 +188,20 @@ mod tests {
         desk.end_silence(1, &mut news);
         desk.end_silence(2, &mut news);
         assert_eq!(published(news), [(2, true), (1, true)]);
+    }
+
+    #[test]
+    fn an_alert_that_came_ahead_fires_once_and_ends_once_whether_or_not_its_batch_follows() {
+        let (mut desk, mut news) = (Desk::default(), News::default());
+        let [followed, folded] = [spike("a", 1), spike("b", 2)];
+        [&followed, &folded].into_iter().for_each(|alert| desk.take_ahead(alert.clone(), &mut news));
+        desk.take(followed.clone(), &mut news);
+        [&followed, &folded]
+            .into_iter()
+            .for_each(|alert| desk.take_ahead(alert.clone().resolved(3), &mut news));
+        desk.take(followed.resolved(4), &mut news);
+        assert_eq!(published(news), [(1, true), (2, true), (2, false), (1, false)]);
+        assert!(desk.firing.is_empty() && desk.ahead.is_empty());
     }
 
     #[test]

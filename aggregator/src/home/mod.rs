@@ -34,7 +34,8 @@ pub struct Home {
 }
 
 impl Home {
-    pub fn hear(&mut self, Word { sender, mut testimony, clashes, accounts }: Word, news: &mut News) {
+    pub fn hear(&mut self, Word { sender, mut testimony, clashes, accounts, ahead }: Word, news: &mut News) {
+        ahead.into_iter().for_each(|alert| self.desk.take_ahead(alert, news));
         let correlator = match sender.filter(|sender| Origin::of(sender) == Origin::Replay) {
             Some(replay) => self.replays.entry(replay).or_default(),
             None => {

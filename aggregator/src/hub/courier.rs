@@ -80,8 +80,11 @@ pub async fn carry(hub: Arc<Hub>, partition: u8, mut queue: mpsc::Receiver<Job>,
             Err(error) => {
                 debug!("{error}");
                 tokio::time::sleep(RETRY_AFTER).await;
-                // Unlike a batch, this would count twice if the call did take effect.
-                jobs.iter_mut().for_each(|(delivery, _)| delivery.attended = 0);
+                // Unlike a batch, these would count twice if the call did take effect.
+                for (delivery, _) in &mut jobs {
+                    delivery.attended = 0;
+                    delivery.link.iter_mut().for_each(|link| link.bytes = 0);
+                }
             }
         }
     }

@@ -25,10 +25,12 @@ use wattmesh_protocol::{Period, to_bytes};
 
 use self::courier::Courier;
 use self::queries::Query;
-pub use self::route::Route;
+pub use self::route::{Cargo, Route};
 use crate::api::NodeStatus;
 use crate::climate::Climate;
 use crate::datasets::Datasets;
+use crate::detection::limits::Limits;
+use crate::fleet::Fleet;
 use crate::history;
 use crate::home::lookout::Liveness;
 use crate::kafka::Connection;
@@ -51,6 +53,7 @@ pub struct Hub {
     pub climate: Climate,
     pub plans: Plans,
     pub grids: Arc<crate::grids::Workshop>,
+    pub fleet: Arc<Fleet>,
     pub trials: Trials,
     pub datasets: Datasets,
     pub history: history::Settings,
@@ -59,6 +62,7 @@ pub struct Hub {
     /// By partition.
     couriers: Vec<Courier>,
     liveness: Liveness,
+    limits: Limits,
 }
 
 /// The other nodes of a cluster, and the storage that all share.
@@ -136,12 +140,14 @@ impl Hub {
             climate,
             plans,
             grids: setup.grids.clone(),
+            fleet: setup.fleet.clone(),
             trials,
             datasets,
             history: setup.history.clone(),
             broker,
             couriers,
             liveness,
+            limits: setup.limits,
         });
         for (partition, queue) in layout.all().zip(queues) {
             // Half a second, or less where agents are soon missed.

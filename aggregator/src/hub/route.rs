@@ -7,12 +7,13 @@ use std::time::Duration;
 use anyhow::Result;
 use tokio::time::timeout;
 use wattmesh_node::clock;
-use wattmesh_protocol::Millis;
 use wattmesh_protocol::delivery::{Parcel, Receipt, WINDOW};
 use wattmesh_protocol::frame::Standing;
+use wattmesh_protocol::{Alert, Key, Millis};
 
 use super::courier::Courier;
 use super::{Hub, Unavailable};
+use crate::board::contacts::LinkReport;
 use crate::detection::replays::Origin;
 use crate::home::assembly::{Cover, FrameId};
 use crate::layout::{HOME, PartitionSet};
@@ -20,6 +21,16 @@ use crate::partition::command::Delivery;
 
 /// As long as an agent waits. A session that is held up reads nothing, so it would never see its agent leave.
 const STORE_WITHIN: Duration = Duration::from_secs(60);
+
+/// What one frame brings.
+#[derive(Default)]
+pub struct Cargo {
+    /// The time since the last frame in which the agent had nothing waiting.
+    pub attended: Millis,
+    pub parcels: Vec<Parcel>,
+    pub ahead: Vec<Alert>,
+    pub link: Option<LinkReport>,
+}
 
 /// It lasts for one session.
 pub struct Route {
@@ -41,8 +52,7 @@ impl Route {
     pub async fn send(
         &mut self,
         standing: Standing,
-        attended: Millis,
-        parcels: Vec<Parcel>,
+        Cargo { attended, parcels, mut ahead, mut link }: Cargo,
     ) -> Result<impl Future<Output = Result<Vec<Receipt>>> + use<>> {
         let (layout, origin, received) = (self.hub.layout, Origin::of(&self.agent), clock::wall());
         // A recording says nothing of today's weather.
@@ -54,12 +64,15 @@ impl Route {
         let has_alerts = parcels.iter().any(|parcel| !parcel.batch.findings.alerts.is_empty());
         // Somebody waits for it, or the agent would soon have to.
         let is_urgent = origin != Origin::Agent
+            || !ahead.is_empty()
             || (has_alerts && !standing.is_behind)
             || self.frames.is_multiple_of(WINDOW as u64 / 2);
         let mut shares: BTreeMap<u8, Vec<Parcel>> = BTreeMap::new();
         parcels
             .into_iter()
             .for_each(|parcel| shares.entry(layout.of_key(parcel.batch.key)).or_default().push(parcel));
+        let partition_of = |alert: &Alert| layout.of_key(Key::of(alert.scope.name()));
+        ahead.iter().for_each(|alert| _ = shares.entry(partition_of(alert)).or_default());
 
         // Time that was attended counts for series that the frame has nothing of, too.
         let waiting = if attended > 0 {
@@ -76,8 +89,21 @@ impl Route {
             let (agent, gateway, temperatures) =
                 (self.agent.clone(), self.gateway.clone(), temperatures.clone());
             let parcels = shares.remove(&partition).unwrap_or_default();
-            let delivery =
-                Delivery { agent, gateway, standing, attended, received, cover, temperatures, parcels };
+            let ahead = ahead.extract_if(.., |alert| partition_of(alert) == partition).collect();
+            let (link, limits) = (link.take_if(|_| partition == HOME), self.hub.limits);
+            let delivery = Delivery {
+                agent,
+                gateway,
+                standing,
+                attended,
+                received,
+                cover,
+                temperatures,
+                parcels,
+                ahead,
+                link,
+                limits,
+            };
             let posted = self.hub.couriers[usize::from(partition)].post(delivery);
             answers.push((partition, in_time(partition, posted).await??));
         }

@@ -8,15 +8,18 @@ use serde::{Deserialize, Serialize};
 use wattmesh_analytics::{Plan, Tier};
 use wattmesh_monitor::weather::Temperatures;
 use wattmesh_node::disk::Cursor;
-use wattmesh_protocol::Millis;
 use wattmesh_protocol::delivery::{Parcel, Receipt};
 use wattmesh_protocol::frame::Standing;
+use wattmesh_protocol::{Alert, Millis};
 
 use super::control::Order;
 use super::record::Event;
 use super::store::Store;
 use crate::api::access::book;
+use crate::board::contacts::LinkReport;
+use crate::detection::limits::Limits;
 use crate::detection::replays::Origin;
+use crate::fleet::register;
 use crate::grids::shelf::Deposit;
 use crate::home::assembly::{Cover, Part};
 use crate::home::roster::{Link, Sighting};
@@ -47,6 +50,7 @@ pub enum Command {
     Wait(Millis),
     /// The broker has all that came of the log up to here, so the next owner need not publish it.
     Published(Cursor),
+    ChangeFleet(register::Change),
 }
 
 /// One partition's share of one frame from one agent.
@@ -63,6 +67,10 @@ pub struct Delivery {
     /// What the frame tells of the weather.
     pub temperatures: Temperatures,
     pub parcels: Vec<Parcel>,
+    pub ahead: Vec<Alert>,
+    /// For home alone.
+    pub link: Option<LinkReport>,
+    pub limits: Limits,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -91,6 +99,7 @@ impl Command {
             Command::Sight(sighting) => store.note(Event::Sighted(sighting))?,
             Command::ChangePlan(change) => store.change_plan(change),
             Command::ChangeAccess(change) => store.change_access(change),
+            Command::ChangeFleet(change) => store.change_fleet(change),
             Command::Grid(deposit) => deposit.apply(store)?,
             Command::StartTallies => store.note(Event::TalliesStarted)?,
             Command::Watch { time, patience } => store.note(Event::Watched { time, patience })?,
@@ -109,7 +118,19 @@ impl Command {
 
 impl Delivery {
     fn apply(self, store: &mut Store) -> Result<Answer> {
-        let Delivery { agent, gateway, standing, attended, received, cover, temperatures, parcels } = self;
+        let Delivery {
+            agent,
+            gateway,
+            standing,
+            attended,
+            received,
+            cover,
+            temperatures,
+            parcels,
+            ahead,
+            limits,
+            ..
+        } = self;
         // Nobody waits for a recording.
         let is_live = Origin::of(&agent) == Origin::Agent;
         if store.number == HOME {
@@ -122,11 +143,15 @@ impl Delivery {
             }
         }
         store.state.detection.monitor.pass(&agent, attended);
-        let receipts = parcels.into_iter().map(|parcel| store.take(&agent, parcel, received));
+        let receipts = parcels.into_iter().map(|parcel| store.take(&agent, parcel, received, limits));
         let receipts = receipts.collect::<Result<_>>()?;
         store.change(|monitor| monitor.learn(temperatures))?;
         store.end_delivery()?;
+        store.take_ahead(&agent, ahead, limits)?;
         if is_live && !standing.is_behind {
+            if store.state.detection.has_overtaken(&agent) {
+                store.note(Event::CaughtUp(agent.clone()))?;
+            }
             store.change(|monitor| monitor.sweep(&agent, standing.interval.0))?;
         }
         Ok(Answer { receipts, reach: store.state.home.assembly.reach(&agent) })

@@ -8,6 +8,7 @@ use wattmesh_protocol::{Acknowledgement, AlertId, Millis};
 
 use crate::api::access::book;
 use crate::detection::names::{Claim, Names};
+use crate::fleet::register;
 use crate::grids::shelf::{Deposit, Deposits};
 use crate::home::silence::Silence;
 use crate::plans;
@@ -20,6 +21,7 @@ pub enum Decision {
     Plan(plans::Change),
     Access(book::Change),
     Grid(Deposit),
+    Fleet(register::Change),
 }
 
 /// What an operator has asked for.
@@ -52,6 +54,7 @@ pub struct Control {
     pub orders: BTreeMap<u64, Order>,
     /// By number.
     pub plan_changes: BTreeMap<u64, plans::Change>,
+    pub fleet_changes: BTreeMap<u64, register::Change>,
 }
 
 impl Control {
@@ -61,6 +64,7 @@ impl Control {
             Decision::Access(change) => self.access.apply(change),
             Decision::Grid(deposit) => self.grids.add(deposit),
             Decision::Order(place, order) => _ = self.orders.insert(place, order),
+            Decision::Fleet(change) => _ = self.fleet_changes.insert(change.number, change),
             Decision::Plan(change) => _ = self.plan_changes.insert(change.number, change),
         }
     }

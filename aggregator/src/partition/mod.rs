@@ -39,6 +39,8 @@ use self::store::{Logs, Store};
 use self::writer::{Request, Writer};
 use crate::board::Board;
 use crate::climate::Climate;
+use crate::detection::limits::Limits;
+use crate::fleet::Fleet;
 use crate::history::{self, Keeper};
 use crate::home::assembly::Part;
 use crate::home::lookout::Liveness;
@@ -56,6 +58,8 @@ pub struct Setup {
     pub layout: Layout,
     pub plan: Plan,
     pub liveness: Liveness,
+    pub limits: Limits,
+    pub fleet: Arc<Fleet>,
     pub history: history::Settings,
     pub location: Location,
     pub climate: Climate,

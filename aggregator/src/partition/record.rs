@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use wattmesh_monitor::Change;
 use wattmesh_node::disk::Cursor;
-use wattmesh_protocol::{Batch, Key, Millis};
+use wattmesh_protocol::{Alert, Batch, Key, Millis};
 
 use crate::home::roster::Sighting;
 
@@ -41,6 +41,10 @@ pub enum Event {
         time: Millis,
         patience: Millis,
     },
+    /// Alerts that an agent has sent ahead of its backlog, under the names that their meters are stored by.
+    SentAhead(Arc<str>, Vec<Alert>),
+    /// Those of them end that the agent no longer has firing.
+    CaughtUp(Arc<str>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

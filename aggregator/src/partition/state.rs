@@ -23,6 +23,8 @@ impl State {
         match event {
             Event::Delivered => return detection.conclude(),
             Event::Changed(change) => return Some(detection.change(change)),
+            Event::SentAhead(agent, alerts) => return Some(detection.hear_ahead(agent, alerts)),
+            Event::CaughtUp(agent) => return detection.catch_up(&agent),
             Event::Ordered => return self.obey(order?, news),
             Event::Sighted(sighting) => {
                 home.roster.apply(sighting).into_iter().for_each(|alert| home.miss(alert, news));

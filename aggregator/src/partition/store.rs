@@ -13,7 +13,7 @@ use wattmesh_node::disk::{Cursor, Log, Reader};
 use wattmesh_node::metrics::Counter;
 use wattmesh_node::outbox::Outbox;
 use wattmesh_protocol::delivery::{Admission, Parcel, Receipt, Verdict};
-use wattmesh_protocol::{Batch, Columns, Millis, Scope, Series};
+use wattmesh_protocol::{Alert, Batch, Columns, Findings, Millis, Series};
 
 use super::Setup;
 use super::checkpoints::Checkpoints;
@@ -23,9 +23,11 @@ use super::journal::Journal;
 use super::record::{Event, Item, LOG_VERSION, Record, Summary};
 use super::state::State;
 use crate::api::access::book;
-use crate::detection::Word;
+use crate::detection::limits::{self, Limits};
 use crate::detection::names::Names;
 use crate::detection::replays::Origin;
+use crate::detection::{Word, renamed};
+use crate::fleet::register::{self, Chronicle};
 use crate::home::assembly::{Assembly, FrameId, Joined, Part};
 use crate::home::desk::News;
 use crate::layout::{HOME, Layout};
@@ -45,6 +47,7 @@ pub struct Store {
     pub state: State,
     pub names: Names,
     pub access: book::Book,
+    pub fleet: Chronicle,
     plan_changes: Arc<Vec<plans::Change>>,
     /// Those that the control log has yet to take.
     pub decisions: Vec<Decision>,
@@ -109,7 +112,7 @@ impl Store {
     pub fn open(
         folder: &Path,
         number: u8,
-        Control { names, access, grids, orders, plan_changes }: Control,
+        Control { names, access, grids, orders, plan_changes, fleet_changes }: Control,
         outbox: Option<Outbox>,
         Setup { layout, history, metrics, .. }: &Setup,
     ) -> Result<Store> {
@@ -129,6 +132,7 @@ impl Store {
             state,
             names,
             access,
+            fleet: Chronicle::default(),
             plan_changes: Arc::new(plan_changes.into_values().collect()),
             decisions: Vec::new(),
             damage: Damage::new(damage, metrics.dropped("readings", "damaged")),
@@ -149,6 +153,7 @@ impl Store {
             // Its files so far are in the shared storage, and must stay the same as those.
             store.seal()?;
         }
+        fleet_changes.into_values().for_each(|change| _ = store.fleet.add(change));
         store.state.home.shelf.restock(grids);
         store.replay(applied, orders)?;
         store.end_delivery()?;
@@ -189,7 +194,7 @@ impl Store {
         Logs { readings, alerts, bulletin: self.bulletin.subscribe(), damage: self.damage.clone() }
     }
 
-    pub fn take(&mut self, agent: &Arc<str>, parcel: Parcel, now: Millis) -> Result<Receipt> {
+    pub fn take(&mut self, agent: &Arc<str>, parcel: Parcel, now: Millis, limits: Limits) -> Result<Receipt> {
         let id = parcel.batch.id;
         let admission = self.state.detection.admit(agent, &parcel);
         if admission == Admission::Early {
@@ -197,6 +202,9 @@ impl Store {
         }
         // A duplicate is opened too: it may be one that was refused before.
         let opened = (parcel.batch.open(agent, &mut self.columns)).and_then(|series| {
+            if Origin::of(agent) == Origin::Agent {
+                self.state.detection.check_room(agent, &parcel.batch, &series, &self.names, limits)?;
+            }
             self.state.detection.replays.check(agent, &parcel.batch, &series).map(|()| series)
         });
         let verdict = match opened {
@@ -224,15 +232,11 @@ impl Store {
         series: Vec<Series>,
         received: Millis,
     ) -> Result<()> {
-        let alerted = batch.findings.alerts.iter().filter(|alert| matches!(alert.scope, Scope::Meter(_)));
-        let meters = (series.iter().map(|series| &series.meter))
-            .chain(alerted.map(|alert| alert.scope.name()))
-            .chain(batch.findings.outliers.iter().map(|outlier| &outlier.meter));
         let mut renames = BTreeMap::new();
         // A replay has names of its own, and a back-fill leaves each to its agent.
+        let meters = series.iter().map(|series| &series.meter).chain(limits::meters(&batch.findings));
         for meter in meters.filter(|_| Origin::of(agent) == Origin::Agent) {
-            let (stored, claim) = self.names.resolve(agent, meter);
-            self.decisions.extend(claim.map(Decision::Claim));
+            let stored = self.claim(agent, meter);
             if stored != *meter {
                 renames.insert(meter.clone(), stored);
             }
@@ -243,6 +247,26 @@ impl Store {
         self.stored.inc_by(record.batch.readings.into());
         self.state.detection.take(&record, series, &self.columns, &self.names);
         Ok(())
+    }
+
+    /// The name that the agent's meter is stored under.
+    fn claim(&mut self, agent: &Arc<str>, meter: &Arc<str>) -> Arc<str> {
+        let (stored, claim) = self.names.resolve(agent, meter);
+        self.decisions.extend(claim.map(Decision::Claim));
+        stored
+    }
+
+    pub fn take_ahead(&mut self, agent: &Arc<str>, alerts: Vec<Alert>, limits: Limits) -> Result<()> {
+        let findings = Findings { alerts, outliers: Vec::new() };
+        if findings.is_empty() || !self.state.detection.has_room_for(agent, &findings, limits) {
+            return Ok(());
+        }
+        let alerts = findings
+            .alerts
+            .into_iter()
+            .map(|alert| renamed(alert, |meter| *meter = self.claim(agent, meter)));
+        let event = Event::SentAhead(agent.clone(), alerts.collect());
+        self.note(event)
     }
 
     pub fn end_delivery(&mut self) -> Result<()> {
@@ -274,6 +298,10 @@ impl Store {
     pub fn change_access(&mut self, change: book::Change) {
         self.decisions.push(Decision::Access(change.clone()));
         self.access.apply(change);
+    }
+
+    pub fn change_fleet(&mut self, change: register::Change) {
+        self.decisions.extend(self.fleet.add(change.clone()).then_some(Decision::Fleet(change)));
     }
 
     pub fn plan_changes(&self) -> &[plans::Change] {

@@ -77,10 +77,12 @@ impl Writer {
     }
 
     pub fn deliver(&mut self, deliveries: Vec<Delivery>) -> Result<Vec<Answer>> {
-        for Delivery { agent, gateway, standing, received, .. } in &deliveries {
+        for Delivery { agent, gateway, standing, received, link, .. } in &deliveries {
             self.lookout.hear_agent(agent);
             if self.store.number == HOME && Origin::of(agent) == Origin::Agent {
-                self.board.contacts.write().hear_agent(agent, gateway, *standing, *received);
+                let mut contacts = self.board.contacts.write();
+                contacts.hear_agent(agent, gateway, *standing, *received);
+                link.iter().for_each(|link| contacts.hear_link(agent, link.clone()));
             }
             _ = if standing.is_behind {
                 self.behind.insert(agent.clone())

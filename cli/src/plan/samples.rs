@@ -7,9 +7,10 @@ use wattmesh_aggregator::api::samples::{
 use wattmesh_analytics::estimate::Figure;
 
 use super::OfWindow;
-use super::show::{print, table};
+use super::show::print;
 use crate::client::Client;
 use crate::status::Format;
+use crate::table::table;
 
 pub fn windows(client: &Client, name: &str, format: Format) -> Result<()> {
     let windows: Vec<Window> = serde_json::from_reader(client.get(&format!("plans/{name}/samples"), &())?)?;

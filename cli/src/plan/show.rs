@@ -9,6 +9,7 @@ use wattmesh_aggregator::api::{DestinationStatus, PlanChange, PlanStatus};
 
 use crate::client::Client;
 use crate::status::Format;
+use crate::table::table;
 
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[J";
 
@@ -107,15 +108,4 @@ fn describe(plan: &PlanStatus) -> String {
         },
     ));
     parts.join("\n")
-}
-
-pub fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
-    let rows: Vec<_> = [header.map(String::from)].into_iter().chain(rows).collect();
-    let widths: [usize; N] =
-        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
-    let line = |row: &[String; N]| {
-        let cells: String = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect();
-        format!("{}\n", cells.trim_end())
-    };
-    rows.iter().map(line).collect()
 }

@@ -4,9 +4,9 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use wattmesh_aggregator::authority::Signer;
 use wattmesh_node::identity::check_name;
 
-use super::authority::Authority;
 use super::folder::Folder;
 use crate::settings::Settings;
 
@@ -32,7 +32,7 @@ fn host(text: &str) -> Result<String, &'static str> {
 impl Certify {
     pub fn run(self, cli: &Settings) -> Result<()> {
         let mut folder = Folder::default();
-        Authority::load(cli)?.certify(self.hosts, &mut folder)?;
+        folder.add_pair("api", Signer::load(&cli.authority()?.key_file)?.website(self.hosts)?);
         folder.write(&self.out)?;
         let [cert, key] = ["api.pem", "api.key"].map(|name| std::path::absolute(self.out.join(name)));
         println!(

@@ -6,6 +6,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
+use wattmesh_aggregator::authority::Pair;
 
 /// Each file's name, mode and content.
 #[derive(Default)]
@@ -18,6 +19,11 @@ impl Folder {
 
     pub fn add_secret(&mut self, name: &str, content: String) {
         self.0.push((name.into(), 0o600, content));
+    }
+
+    pub fn add_pair(&mut self, stem: &str, Pair { certificate, key }: Pair) {
+        self.add_public(&format!("{stem}.pem"), certificate);
+        self.add_secret(&format!("{stem}.key"), key);
     }
 
     pub fn write(self, root: &Path) -> Result<()> {

@@ -4,12 +4,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use toml_edit::{ArrayOfTables, DocumentMut, Item, Table, value};
+use wattmesh_aggregator::authority::Signer;
 use wattmesh_node::identity::Role;
 use wattmesh_node::mqtt::BrokerUrl;
 
-use super::authority::Authority;
 use super::folder::{Folder, hex};
-use super::{example, list};
+use super::{example, issue, list};
 use crate::hints::HintFlags;
 
 #[derive(clap::Args)]
@@ -49,15 +49,14 @@ impl Init {
 
     pub fn write(&self) -> Result<()> {
         self.hints.parse()?;
-        let (authority, mut folder) = (Authority::create()?, Folder::default());
-        authority.add_certificate(&mut folder);
-        authority.add_key(&mut folder);
+        let ((authority, pair), mut folder) = (Signer::create()?, Folder::default());
+        folder.add_pair("pki/ca", pair);
         folder.add_secret("pki/api.token", hex(&rand::random::<[u8; 32]>()) + "\n");
         if let Some(password) = self.mqtt.as_ref().and_then(|url| url.password.as_ref()) {
             folder.add_secret("pki/mqtt.password", format!("{password}\n"));
         }
         for role in [Role::Agent, Role::Gateway, Role::Aggregator] {
-            authority.issue(role, &role.to_string(), &mut folder)?;
+            issue(&authority, role, &role.to_string(), &mut folder)?;
             folder.add_public(&format!("{role}.toml"), self.settings(role)?.to_string());
         }
         let mut cli: DocumentMut = include_str!("../../../configs/cli.toml").parse()?;

@@ -1,16 +1,19 @@
 //! Commands that write certificates and settings.
 
-mod authority;
 mod certify;
 mod enrol;
 mod folder;
 mod init;
 
+use anyhow::Result;
 pub use certify::Certify;
 pub use enrol::Enrol;
 pub use init::Init;
 use toml_edit::DocumentMut;
+use wattmesh_aggregator::authority::Signer;
 use wattmesh_node::identity::Role;
+
+use self::folder::Folder;
 
 /// The commented example for a role, which is also what new settings start from.
 fn example(role: Role) -> DocumentMut {
@@ -20,6 +23,15 @@ fn example(role: Role) -> DocumentMut {
         Role::Aggregator => include_str!("../../../configs/aggregator.toml"),
     };
     text.parse().expect("the examples are TOML")
+}
+
+/// Adds a new key and its certificate, under the file names that the role's example has.
+fn issue(authority: &Signer, role: Role, name: &str, folder: &mut Folder) -> Result<()> {
+    folder.add_pair(&format!("pki/{role}"), authority.node(role, name)?);
+    if role == Role::Aggregator {
+        folder.add_pair("pki/issuer", authority.issuer()?);
+    }
+    Ok(())
 }
 
 fn list(items: impl IntoIterator<Item = String>) -> toml_edit::Item {

@@ -10,19 +10,12 @@ use wattmesh_topology::{Counts, Covers, Element, Entity, Snapshot, Value};
 
 type Out<'a> = &'a mut dyn Write;
 
-/// Each column is as wide as its widest cell.
 fn table<const N: usize>(
     out: Out<'_>,
     head: [&str; N],
     rows: impl Iterator<Item = [String; N]>,
 ) -> Result<()> {
-    let rows: Vec<_> = [head.map(String::from)].into_iter().chain(rows).collect();
-    let widths: [usize; N] =
-        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
-    rows.iter().try_for_each(|row| {
-        let cells = row.iter().zip(widths).take(N - 1).map(|(cell, width)| format!("{cell:width$}  "));
-        writeln!(out, "{}", (cells.collect::<String>() + &row[N - 1]).trim_end())
-    })
+    out.write_all(crate::table::table(head, rows).as_bytes())
 }
 
 fn time(time: Timestamp) -> String {

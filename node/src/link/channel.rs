@@ -22,6 +22,10 @@ pub struct Outlet {
 pub struct Inlet {
     stream: RecvStream,
     buffer: BytesMut,
+    /// How much of an unfinished frame it will hold.
+    pub limit: usize,
+    /// The size of the frame that was last received.
+    pub last_size: usize,
 }
 
 impl Channel {
@@ -32,17 +36,21 @@ impl Channel {
         Ok(channel)
     }
 
+    pub async fn accept(connection: &Connection) -> Result<Channel> {
+        Ok(Channel::new(connection.accept_bi().await?))
+    }
+
     /// The channels that the peer opens, until the connection ends.
     pub fn incoming(connection: Connection) -> impl Stream<Item = Channel> {
         stream::unfold(connection, async |connection| {
-            Some((Channel::new(connection.accept_bi().await.ok()?), connection))
+            Some((Channel::accept(&connection).await.ok()?, connection))
         })
     }
 
     fn new((send, stream): (SendStream, RecvStream)) -> Channel {
         Channel {
             outlet: Outlet { stream: send, sent: Counter::default() },
-            inlet: Inlet { stream, buffer: BytesMut::new() },
+            inlet: Inlet { stream, buffer: BytesMut::new(), limit: usize::MAX, last_size: 0 },
         }
     }
 }
@@ -61,13 +69,16 @@ impl Inlet {
     /// The next frame; it is safe to cancel. A [`FrameError`] means that the peer is at fault.
     pub async fn receive(&mut self) -> Result<Frame> {
         loop {
+            let held = self.buffer.len();
             if let Some(frame) = Frame::decode(&mut self.buffer)? {
+                self.last_size = held - self.buffer.len();
                 if self.buffer.is_empty() {
                     // Thousands of idle channels must not each hold on to their largest frame.
                     self.buffer = BytesMut::new();
                 }
                 return Ok(frame);
             }
+            ensure!(held <= self.limit, FrameError::Malformed);
             let chunk =
                 self.stream.read_chunk(usize::MAX, true).await?.context("the peer ended the session")?;
             self.buffer.extend_from_slice(&chunk.bytes);

@@ -1,42 +1,52 @@
-//! The server end of a link.
+//! The server end of a link, on one port of both UDP and TCP.
 
-use std::net::{SocketAddr, UdpSocket};
+use std::cell::RefCell;
+use std::net::SocketAddr;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use log::{debug, warn};
-use quinn::crypto::rustls::QuicServerConfig;
-use quinn::{Connection, Endpoint, EndpointConfig, ServerConfig, TokioRuntime, TransportConfig, VarInt};
-use quinn_proto::RandomConnectionIdGenerator;
-use ring::hmac;
-use rustls::pki_types::CertificateDer;
+use quinn::{Connection, Endpoint, EndpointConfig, ServerConfig, TokioRuntime};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio_rustls::TlsAcceptor;
+use wattmesh_protocol::fleet::Transport;
+use wattmesh_protocol::{Pace, Rate, SECOND};
 
-use super::{AGENTS_PER_GATEWAY, ALPN, Hop, close};
-use crate::identity::{Identity, Role};
+use super::handshakes::{Handshakes, Slot};
+use super::tunnel::Tunnel;
+use super::{
+    AGENTS_PER_GATEWAY, ALPN, HANDSHAKE_WITHIN, Hop, close, close_endpoint, credential, endpoint, server,
+};
+use crate::clock;
+use crate::identity::{Credential, Identity, Role};
 use crate::metrics::{Counter, Gauge, Metrics};
+
+/// A handshake counts for at least this long, which makes the bounds on them rates too.
+const SLOT: Duration = Duration::from_secs(1);
 
 /// The far end of a connection, whose certificate the authority signed.
 #[derive(Clone)]
 pub struct Peer {
-    pub name: Arc<str>,
+    pub credential: Credential,
+    pub transport: Transport,
     pub connection: Connection,
-}
-
-impl Peer {
-    /// Closes the connection if the certificate is for another role.
-    pub fn in_role(role: Role, connection: Connection) -> Result<Peer> {
-        let chain = connection.peer_identity().and_then(|any| any.downcast::<Vec<CertificateDer<'_>>>().ok());
-        let name = role.name_in(chain.as_ref().and_then(|chain| chain.first()).context("no certificate")?);
-        let name = name.inspect_err(|error| close(&connection, &error.to_string()))?;
-        Ok(Peer { name, connection })
-    }
 }
 
 #[derive(Clone)]
 pub struct Listener {
     endpoint: Endpoint,
+    tcp: Rc<TcpListener>,
+    tls: TlsAcceptor,
+    server: ServerConfig,
     client: Role,
+    handshakes: Handshakes,
+    /// Where a gateway's callers with no certificate go. They are turned away while it is full.
+    pub strangers: Option<mpsc::Sender<Connection>>,
+    warnings: Rc<RefCell<Pace>>,
     connected: Gauge,
     refused: Counter,
     over_limit: Counter,
@@ -50,11 +60,23 @@ impl Listener {
         segmentation_offload: bool,
         metrics: &Metrics,
     ) -> Result<Listener> {
-        let endpoint = endpoint(address, identity, ALPN, hop.transport(false, segmentation_offload))?;
-        let client = if hop == Hop::AgentToGateway { Role::Agent } else { Role::Gateway };
+        let (client, tls) = match hop {
+            Hop::AgentToGateway => (Role::Agent, identity.gateway_tls(ALPN)?),
+            Hop::GatewayToAggregator => (Role::Gateway, identity.server_tls(ALPN)?),
+        };
+        let server = server(tls.clone(), hop.transport(false, segmentation_offload))?;
+        let endpoint = endpoint(address, identity, server.clone())?;
+        let tcp =
+            listen(endpoint.local_addr()?).with_context(|| format!("cannot listen on {address} for TCP"))?;
         Ok(Listener {
             endpoint,
+            tcp: tcp.into(),
+            tls: Arc::new(tls).into(),
+            server,
             client,
+            handshakes: Handshakes::default(),
+            strangers: None,
+            warnings: Rc::default(),
             connected: metrics.add(&format!("{client}s_connected"), "Authenticated connections"),
             refused: metrics.dropped("connections", "not_authenticated"),
             over_limit: metrics.dropped("connections", "too_many"),
@@ -62,29 +84,107 @@ impl Listener {
     }
 
     /// Runs `serve` for each peer, in a task of its own.
-    pub async fn serve<F: Future<Output = ()>>(self, serve: impl Fn(Peer) -> F + Clone + 'static) {
-        while let Some(incoming) = self.endpoint.accept().await {
-            if self.endpoint.open_connections() >= AGENTS_PER_GATEWAY as usize {
-                self.over_limit.inc();
-                incoming.refuse();
-                continue;
-            }
-            let (listener, serve, from) = (self.clone(), serve.clone(), incoming.remote_address());
-            actix::spawn(async move {
-                match async { Peer::in_role(listener.client, incoming.await?) }.await {
-                    Ok(peer) => {
-                        debug!("{} {} connected from {from}", listener.client, peer.name);
-                        listener.connected.inc();
-                        serve(peer).await;
-                        listener.connected.dec();
-                    }
-                    Err(error) => {
-                        listener.refused.inc();
-                        warn!("refused a connection from {from}: {error:#}");
+    pub async fn serve<F: Future<Output = ()> + 'static>(self, serve: impl Fn(Peer) -> F + Clone + 'static) {
+        let listener = Rc::new(self);
+        loop {
+            tokio::select! {
+                incoming = listener.endpoint.accept() => {
+                    let Some(incoming) = incoming else { return };
+                    let from = incoming.remote_address();
+                    if listener.handshakes.are_busy() && !incoming.remote_address_validated() {
+                        _ = incoming.retry();
+                    } else if let Some(slot) = listener.make_room(from) {
+                        let handshake = async { Ok((incoming.await?, Transport::Quic)) };
+                        actix::spawn(listener.clone().admit(slot, from, handshake, serve.clone()));
                     }
                 }
-            });
+                accepted = listener.tcp.accept() => {
+                    let Ok((stream, from)) = accepted else {
+                        // Out of file descriptors. QUIC needs none, so the pause is short.
+                        sleep(Duration::from_millis(10)).await;
+                        continue;
+                    };
+                    if let Some(slot) = listener.make_room(from) {
+                        let handshake = listener.clone().through_tunnel(stream);
+                        actix::spawn(listener.clone().admit(slot, from, handshake, serve.clone()));
+                    }
+                }
+            }
         }
+    }
+
+    fn make_room(&self, from: SocketAddr) -> Option<Slot> {
+        let has_room = self.connected.get() < AGENTS_PER_GATEWAY.into();
+        let slot = self.handshakes.begin(from.ip()).filter(|_| has_room);
+        self.over_limit.inc_by(slot.is_none().into());
+        slot
+    }
+
+    async fn through_tunnel(self: Rc<Self>, stream: TcpStream) -> Result<(Connection, Transport)> {
+        let (tunnel, socket) = Tunnel::open(self.tls.accept(stream).await?.into())?;
+        let (mut server, runtime) = (self.server.clone(), Arc::new(TokioRuntime));
+        server.max_incoming(1).incoming_buffer_size(16 << 10);
+        let endpoint =
+            Endpoint::new_with_abstract_socket(EndpointConfig::default(), Some(server), socket, runtime)?;
+        let handshake = async {
+            let connecting = endpoint.accept().await.context("it sent nothing")?.accept()?;
+            // One connection for each tunnel, or the others would escape every bound.
+            endpoint.set_server_config(None);
+            Ok(connecting.await?)
+        };
+        let connection = tunnel.carry(handshake).await?;
+        Ok((connection, Transport::Tcp))
+    }
+
+    async fn admit<F: Future<Output = ()>>(
+        self: Rc<Self>,
+        slot: Slot,
+        from: SocketAddr,
+        handshake: impl Future<Output = Result<(Connection, Transport)>>,
+        serve: impl Fn(Peer) -> F,
+    ) {
+        let free_at = Instant::now() + SLOT;
+        let shaken =
+            timeout(HANDSHAKE_WITHIN, Box::pin(handshake)).await.context("it took too long").flatten();
+        actix::spawn(async move {
+            sleep_until(free_at).await;
+            drop(slot);
+        });
+        match shaken.and_then(|(connection, transport)| self.recognise(connection, transport)) {
+            Ok(Some(peer)) => {
+                debug!(
+                    "{} {} connected from {from} over {}",
+                    self.client, peer.credential.name, peer.transport
+                );
+                self.connected.inc();
+                serve(peer).await;
+                self.connected.dec();
+            }
+            Ok(None) => {}
+            Err(error) => {
+                self.refused.inc();
+                if self.warnings.borrow_mut().allows(Rate { every: 10 * SECOND, burst: 100 }, clock::steady())
+                {
+                    warn!("refused a connection from {from}: {error:#}");
+                }
+            }
+        }
+    }
+
+    /// `None` for a stranger.
+    fn recognise(&self, connection: Connection, transport: Transport) -> Result<Option<Peer>> {
+        let Some(strangers) = self.strangers.as_ref().filter(|_| connection.peer_identity().is_none()) else {
+            return Ok(Some(Peer {
+                credential: credential(self.client, &connection)?,
+                transport,
+                connection,
+            }));
+        };
+        if let Err(turned_away) = strangers.try_send(connection) {
+            self.over_limit.inc();
+            close(&turned_away.into_inner(), "too many devices are enrolling; try again");
+        }
+        Ok(None)
     }
 
     pub async fn close(&self) {
@@ -92,32 +192,10 @@ impl Listener {
     }
 }
 
-/// A QUIC server for the holders of the mesh's certificates.
-pub fn endpoint(
-    address: SocketAddr,
-    identity: &Identity,
-    protocol: &[u8],
-    transport: Arc<TransportConfig>,
-) -> Result<Endpoint> {
-    let tls = QuicServerConfig::try_from(identity.server_tls(protocol)?)?;
-    let mut server = ServerConfig::with_crypto(Arc::new(tls));
-    server.transport_config(transport);
-    let socket = UdpSocket::bind(address).with_context(|| format!("cannot listen on {address}"))?;
-    Ok(Endpoint::new(resets_across_restarts(identity), Some(server), socket, Arc::new(TokioRuntime))?)
-}
-
-/// Tells every peer to go elsewhere.
-pub async fn close_endpoint(endpoint: &Endpoint) {
-    endpoint.close(VarInt::from_u32(0), b"stopping");
-    let _ = tokio::time::timeout(Duration::from_secs(1), endpoint.wait_idle()).await;
-}
-
-/// With a reset key that outlives the process, a restarted server tells old clients at once that
-/// their connection is gone. Otherwise they would wait out the idle timeout.
-fn resets_across_restarts(identity: &Identity) -> EndpointConfig {
-    let secret =
-        hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, identity.key.secret_der()), b"stateless reset");
-    let mut config = EndpointConfig::new(Arc::new(hmac::Key::new(hmac::HMAC_SHA256, secret.as_ref())));
-    config.cid_generator(|| Box::new(RandomConnectionIdGenerator::new(8)));
-    config
+/// With a queue as long as a fleet that comes back at once.
+fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(4096)
 }

@@ -1,23 +1,32 @@
-//! Mutually authenticated QUIC between tiers.
+//! Mutually authenticated QUIC between tiers, inside TLS over TCP where UDP does not pass.
 
 mod address;
 mod channel;
 mod dialer;
+mod endpoint;
+mod handshakes;
 mod listener;
+mod metered;
 mod rota;
+mod tunnel;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 pub use address::Address;
 pub use channel::{Channel, Inlet, Outlet};
-pub use dialer::{Dialer, source_for, try_each};
-pub use listener::{Listener, Peer, close_endpoint, endpoint};
+pub use dialer::{Choice, Dialer, source_for, try_each};
+pub use endpoint::{close_endpoint, credential, endpoint, server};
+pub use listener::{Listener, Peer};
+pub use metered::bytes_used;
 pub use quinn::Connection;
-use quinn::{TransportConfig, VarInt};
+use quinn::{ConnectionError, TransportConfig, VarInt};
 pub use rota::Rota;
 
 const ALPN: &[u8] = b"wattmesh/1";
+const REFUSED: VarInt = VarInt::from_u32(1);
+/// From the first packet, for the slowest link that is worth having.
+const HANDSHAKE_WITHIN: Duration = Duration::from_secs(20);
 /// The most agents behind one gateway: each is a stream on its link to the aggregator.
 pub const AGENTS_PER_GATEWAY: u32 = 20_000;
 
@@ -56,6 +65,25 @@ impl Hop {
 /// Closes the connection, and tells the peer why.
 pub fn close(connection: &Connection, reason: &str) {
     connection.close(VarInt::from_u32(0), reason.as_bytes());
+}
+
+/// Closes it so that the peer waits long before it tries again.
+pub fn refuse(connection: &Connection, reason: &str) {
+    connection.close(REFUSED, reason.as_bytes());
+}
+
+/// Whether the error is a refusal, or a certificate that either end did not accept.
+pub fn is_refusal(error: &anyhow::Error) -> bool {
+    let is_of_tls = |code: u64| (0x100..0x200).contains(&code);
+    match error.downcast_ref() {
+        Some(ConnectionError::ApplicationClosed(close)) => close.error_code == REFUSED,
+        Some(ConnectionError::ConnectionClosed(close)) => is_of_tls(close.error_code.into()),
+        Some(ConnectionError::TransportError(error)) => is_of_tls(error.code.into()),
+        _ => {
+            let inner = error.downcast_ref().and_then(std::io::Error::get_ref);
+            inner.is_some_and(|inner| inner.is::<rustls::Error>())
+        }
+    }
 }
 
 /// The default of `segmentation_offload`, which some network drivers get wrong.

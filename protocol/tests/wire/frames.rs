@@ -3,13 +3,13 @@
 use bytes::BytesMut;
 use wattmesh_protocol::delivery::{Follows, Parcel};
 use wattmesh_protocol::frame::{Frame, FrameError, MAX_PAYLOAD, VERSION};
-use wattmesh_protocol::{Catalog, Columns, Findings, Key, Packer};
+use wattmesh_protocol::{Catalog, Columns, Findings, Key, Packer, to_bytes};
 
-use crate::samples::{outlier, spike, wire};
+use crate::samples::{outlier, power, run_of, spike, wire};
 
 fn frames() -> [Frame; 4] {
     let findings = Findings { alerts: vec![spike("a")], outliers: vec![outlier("a")] };
-    [Frame::Open, Frame::Findings(findings), Frame::Relay { agent: "pi".into() }, Frame::Receipts(Vec::new())]
+    [Frame::Open, Frame::Findings(findings), Frame::Refused("no".into()), Frame::Receipts(Vec::new())]
 }
 
 fn header(version: u8, length: usize, checksum: u32) -> BytesMut {
@@ -39,7 +39,7 @@ fn an_oversized_frame_is_refused_from_its_header_alone() {
 #[test]
 fn an_oversized_frame_is_not_written() {
     let mut out = BytesMut::new();
-    let result = Frame::Relay { agent: "x".repeat(MAX_PAYLOAD).into() }.encode(&mut out);
+    let result = Frame::Refused("x".repeat(MAX_PAYLOAD)).encode(&mut out);
     assert!(matches!(result, Err(FrameError::Oversized(_))) && out.is_empty());
 }
 
@@ -77,5 +77,27 @@ fn a_right_checksum_does_not_excuse_a_malformed_payload() {
         let mut input = header(VERSION, payload.len(), crc32fast::hash(payload));
         input.extend_from_slice(payload);
         assert_eq!(Frame::decode(&mut input), Err(FrameError::Malformed), "{payload:?}");
+    }
+}
+
+#[test]
+fn the_fuzzers_checks_hold_for_mangled_frames() {
+    let findings = Findings { alerts: vec![spike("a")], outliers: vec![outlier("a")] };
+    let batch =
+        Packer::new(0).pack(&vec![power("a")].into(), &run_of(&[1.5, 2.25, 0.1, f64::NAN, 9.0]), findings);
+    let parcels =
+        Frame::Parcels(batch.into_iter().map(|batch| Parcel { follows: Follows::Nothing, batch }).collect());
+    assert_eq!([&to_bytes(&parcels), &*wire(&parcels)].map(crate::fuzz::check), [5, 5]);
+    let (mut random, payloads) = (fastrand::Rng::with_seed(1), frames().into_iter().chain([parcels]));
+    for intact in payloads.map(|frame| to_bytes(&frame)) {
+        for _ in 0..5000 {
+            let mut payload = intact.clone();
+            for _ in 0..random.usize(1..4) {
+                let place = random.usize(..=payload.len());
+                let end = (place + random.usize(..3)).min(payload.len());
+                payload.splice(place..end, random.bool().then(|| random.u8(..)));
+            }
+            crate::fuzz::check(&payload);
+        }
     }
 }

@@ -4,6 +4,7 @@
 //! Only the codec's encoder may come to choose other bytes, as long as these still decode.
 
 use wattmesh_protocol::delivery::{Follows, Ledger, Parcel, Receipt, Verdict};
+use wattmesh_protocol::fleet::{Application, Profile, Refusal, Transport, Uptake};
 use wattmesh_protocol::frame::{Frame, Standing};
 use wattmesh_protocol::{
     Acknowledgement, Alert, AlertId, AlertKind, Batch, BatchId, Columns, Findings, Flags, Key, MINUTE,
@@ -39,7 +40,7 @@ fn assert_columns(columns: &Columns, golden: &str) {
 #[test]
 fn frames_that_steer_an_exchange() {
     assert_frame(Frame::Open, "01 01000000 8def02d2 00");
-    assert_frame(Frame::Relay { agent: "pi".into() }, "01 04000000 1dcc2d81 01027069");
+    assert_frame(Frame::Relay(vec!["pi".into()], Transport::Tcp), "01 06000000 151b3e7a 010102706901");
     assert_frame(Frame::Ready(1), "01 02000000 5111e19d 0202");
     assert_frame(Frame::Published, "01 01000000 b84a613b 06");
     assert_frame(Frame::NoBroker, "01 01000000 2e7a664c 07");
@@ -47,6 +48,31 @@ fn frames_that_steer_an_exchange() {
     assert_frame(Frame::Standing(standing), "01 08000000 82e24b9a 08 01 02316d ac02 05");
     assert_frame(Frame::Ping, "01 01000000 2957deab 09");
     assert_frame(Frame::Tasks(300), "01 03000000 0dce6a1e 0a ac02");
+}
+
+#[test]
+fn frames_that_manage_an_agent() {
+    assert_frame(Frame::Ahead(Vec::new()), "01 02000000 34cb2da2 0b00");
+    assert_frame(Frame::Usage(300), "01 03000000 bfb2e71a 0cac02");
+    let (labels, refused) = ([("a".into(), "b".into())].into(), Some(Refusal::new(8, "no")));
+    assert_frame(
+        Frame::Uptake(Some(Uptake { labels, applied: Some(7), refused })),
+        "01 0e000000 a04b3d3c 0d01010161016201070108026e6f",
+    );
+    assert_frame(
+        Frame::Profile(Some(Profile { name: "p".into(), version: 7, text: "t".into() })),
+        "01 07000000 4b6c6c1b 0e010170070174",
+    );
+    let application = Application { name: "pi".into(), secret: [7; 16], key: "k".into() };
+    assert_frame(
+        Frame::Enrol(application),
+        "01 16000000 f22f3ab5 0f02706907070707070707070707070707070707016b",
+    );
+    assert_frame(
+        Frame::Certificate(["a".into(), "b".into(), "c".into()]),
+        "01 07000000 60b7f3ab 10016101620163",
+    );
+    assert_frame(Frame::Refused("no".into()), "01 04000000 680116ec 11026e6f");
 }
 
 #[test]

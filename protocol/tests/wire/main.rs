@@ -3,6 +3,8 @@
 mod batches;
 mod codec;
 mod frames;
+#[path = "../../../fuzz/checks/frames.rs"]
+mod fuzz;
 mod golden;
 mod samples;
 mod sizes;

@@ -1,11 +1,16 @@
 //! Only certificates from the mesh's own authority are accepted, and each only in its own role.
 
-use wattmesh_node::identity::Role;
-use wattmesh_node::link::{Hop, Listener};
-use wattmesh_node::metrics::Metrics;
-use wattmesh_tests::{Mesh, Node, until};
+use std::fs;
+use std::process::Command;
 
-use crate::test_client::{identity, send_until_closed};
+use wattmesh_node::identity::{Role, certificates};
+use wattmesh_node::link::{Channel, Dialer, Hop, Listener};
+use wattmesh_node::metrics::Metrics;
+use wattmesh_node::ticket::Pin;
+use wattmesh_protocol::frame::Frame;
+use wattmesh_tests::{Mesh, Node, installed, program, succeeds, until};
+
+use crate::test_client::{identity, relay, send_until_closed, wire};
 
 /// It goes on trusting its own authority, so any refusal is its peer's.
 fn give_certificate(node: &Node, from: &Mesh) {
@@ -73,4 +78,67 @@ fn an_agent_refuses_a_server_with_an_agents_certificate() {
         });
         refusal.await.unwrap();
     });
+}
+
+/// Gives the node a certificate that `wattmesh enrol` wrote twenty years before that one's end.
+fn backdate(mesh: &Mesh, node: &Node, mut faketime: Command) {
+    faketime.current_dir(mesh.path("")).arg("2004-01-01").arg(program("wattmesh").get_program());
+    faketime.args(["--config", "cli.toml", "enrol", "old", "--upstream", "127.0.0.1:1", "--out", "old"]);
+    succeeds(faketime.args(["--role", node.role()]));
+    node.configure(&format!(
+        "identity = {{ cert_file = 'old/pki/{0}.pem', key_file = 'old/pki/{0}.key' }}",
+        node.role()
+    ));
+}
+
+#[test]
+fn an_expired_agent_and_an_expired_gateway_are_refused() {
+    for (tier, cause) in [(2, "this certificate expired at 2023"), (1, "certificate expired")] {
+        let (Some(faketime), mut mesh) = (installed("faketime"), Mesh::init()) else { return };
+        mesh.meters(1);
+        backdate(&mesh, if tier == 2 { &mesh.agent } else { &mesh.gateway }, faketime);
+        mesh.start();
+        mesh.tiers()[if tier == 2 { 2 } else { 0 }].process().wait_for_log(cause);
+        assert_eq!(mesh.stored(), 0);
+    }
+}
+
+#[test]
+fn an_aggregators_issuer_cannot_make_a_gateway() {
+    let mut mesh = Mesh::init();
+    let settings = fs::read_to_string(mesh.path("cli.toml")).unwrap().replace("pki/ca.key", "pki/issuer.key");
+    fs::write(mesh.path("cli.toml"), settings).unwrap();
+    let mut forged = mesh.enrol_gateway("forged");
+    let chain = ["forged/pki/gateway.pem", "pki/issuer.pem"].map(|name| fs::read(mesh.path(name)).unwrap());
+    fs::write(mesh.path("forged/pki/gateway.pem"), chain.concat()).unwrap();
+    mesh.aggregator.start();
+    forged.start();
+    mesh.aggregator.process().wait_for_log("NameConstraintViolation");
+    assert_eq!(mesh.aggregator.metric("gateways_connected"), 0);
+}
+
+#[test]
+fn nobody_speaks_for_an_agent_without_its_certificate() {
+    let (mut mesh, foreign) = (Mesh::init(), Mesh::init());
+    let _victim = mesh.enrol_agent("victim", 0);
+    mesh.aggregator.start();
+    mesh.gateway.start();
+    let posing = wire(&relay(&mesh.path("victim/pki/agent.pem")));
+    assert!(send_until_closed(&mesh, Role::Agent, Hop::AgentToGateway, &posing).contains("out of turn"));
+
+    actix::System::new().block_on(async {
+        let gateway = Dialer::new(&identity(&mesh, Role::Gateway), Hop::GatewayToAggregator, true).unwrap();
+        let (connection, _) = gateway.connect(&mesh.aggregator.address().try_into().unwrap()).await.unwrap();
+        for certificate in [foreign.path("pki/agent.pem"), mesh.path("pki/gateway.pem")] {
+            let mut channel = Channel::open(&connection, &relay(&certificate)).await.unwrap();
+            assert!(matches!(channel.inlet.receive().await, Ok(Frame::Refused(_))));
+        }
+
+        let authority = Pin::of(&certificates(&mesh.path("pki/ca.pem")).unwrap()[0]).unwrap();
+        let stranger = Dialer::stranger(authority.trust()).unwrap();
+        let (connection, _) = stranger.connect(&mesh.gateway.address().try_into().unwrap()).await.unwrap();
+        let _session = Channel::open(&connection, &Frame::Open).await.unwrap();
+        assert!(connection.closed().await.to_string().contains("can only enrol"));
+    });
+    assert_eq!(mesh.status()["agents"], serde_json::json!({}));
 }

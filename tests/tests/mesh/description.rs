@@ -112,6 +112,18 @@ impl Tour {
         }
     }
 
+    fn fleet(&mut self) {
+        self.send(
+            "POST enrolments",
+            json!({ "name": "annex", "gateways": ["a:1"], "for": "1h", "labels": { "a": "b" } }),
+        );
+        self.send("POST revocations", json!({ "agent": "annex" }));
+        for name in ["some", "other"] {
+            self.send("POST profiles", json!({ "name": name, "text": "" }));
+        }
+        self.call("DELETE profiles/other");
+    }
+
     fn access(&mut self) {
         let issued = self.send("POST tokens", json!({ "name": "ann", "role": "viewer", "for": "90d" }));
         self.send("POST session", json!({ "token": issued["secret"] }));
@@ -135,6 +147,7 @@ fn every_call_is_described_and_in_the_manual_and_its_answers_fit() {
     let mut mesh = Mesh::init();
     let mut meters = mesh.meters(3);
     meters.begin_spike();
+    mesh.agent.configure("[fleet]");
     mesh.start();
     let mut tour = Tour { api: Api::as_admin(&mesh.aggregator), calls: Vec::new() };
     let description = tour.call("GET openapi.json");
@@ -142,6 +155,7 @@ fn every_call_is_described_and_in_the_manual_and_its_answers_fit() {
     tour.plans(&mesh, meters.written.len());
     tour.recordings(&mesh);
     tour.grids();
+    tour.fleet();
     tour.access();
     for line in ["GET meters/flat-0", "GET readings?format=jsonl&every=1h", "GET readings?format=blocks"] {
         tour.call(line);

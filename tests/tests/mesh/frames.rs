@@ -6,7 +6,7 @@ use wattmesh_protocol::frame::{Frame, MAX_PAYLOAD, VERSION};
 use wattmesh_protocol::to_bytes;
 use wattmesh_tests::Mesh;
 
-use crate::test_client::send_until_closed;
+use crate::test_client::{relay, send_until_closed};
 
 fn header(version: u8, length: usize, checksum: u32) -> Vec<u8> {
     [&[version][..], &(length as u32).to_le_bytes(), &checksum.to_le_bytes()].concat()
@@ -31,12 +31,13 @@ fn bad_frames() -> [(Vec<u8>, &'static str); 5] {
 fn bad_frames_close_only_their_own_connection() {
     let mut mesh = Mesh::init();
     let mut meters = mesh.meters(2);
+    mesh.enrol_agent("other", 0);
     mesh.start();
     mesh.assert_stores(&meters.written);
 
     for (role, hop, opening, server) in [
         (Role::Agent, Hop::AgentToGateway, Frame::Open, &mesh.gateway),
-        (Role::Gateway, Hop::GatewayToAggregator, Frame::Relay { agent: "other".into() }, &mesh.aggregator),
+        (Role::Gateway, Hop::GatewayToAggregator, relay(&mesh.path("other/pki/agent.pem")), &mesh.aggregator),
     ] {
         let mut sent = 0;
         for before in [Vec::new(), framed(&to_bytes(&opening))] {

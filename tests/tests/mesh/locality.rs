@@ -14,11 +14,10 @@ use crate::test_client::identity;
 
 /// Another mesh, whose aggregator has the certificate of this one's.
 fn twin(mesh: &Mesh) -> Mesh {
-    let [ca, cert, key] =
-        ["ca.pem", "aggregator.pem", "aggregator.key"].map(|name| mesh.path("pki").join(name));
     let twin = Mesh::init();
-    twin.aggregator
-        .configure(&format!("identity = {{ ca_file = {ca:?}, cert_file = {cert:?}, key_file = {key:?} }}"));
+    for name in ["ca.pem", "aggregator.pem", "aggregator.key", "issuer.pem", "issuer.key"] {
+        std::fs::copy(mesh.path("pki").join(name), twin.path("pki").join(name)).unwrap();
+    }
     twin
 }
 
@@ -33,7 +32,7 @@ fn open_sessions(mesh: &Mesh, count: usize, addresses: &[String; 2]) -> [usize; 
     let dialer = Dialer::new(&identity(mesh, Role::Agent), Hop::AgentToGateway, true).unwrap();
     let before = [0, 1].map(opened);
     let sessions = async {
-        let connection = dialer.connect(&mesh.gateway.address().try_into().unwrap()).await.unwrap();
+        let (connection, _) = dialer.connect(&mesh.gateway.address().try_into().unwrap()).await.unwrap();
         for _ in 0..count {
             let mut channel = Channel::open(&connection, &Frame::Open).await.unwrap();
             assert!(matches!(channel.inlet.receive().await, Ok(Frame::Ready(_))));

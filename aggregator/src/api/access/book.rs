@@ -16,8 +16,8 @@ const LOGOUTS: usize = 64;
 pub struct Hash(pub [u8; 32]);
 
 impl Hash {
-    pub fn of(secret: &str) -> Hash {
-        let digest = ring::digest::digest(&ring::digest::SHA256, secret.as_bytes());
+    pub fn of(secret: impl AsRef<[u8]>) -> Hash {
+        let digest = ring::digest::digest(&ring::digest::SHA256, secret.as_ref());
         Hash(digest.as_ref().try_into().expect("SHA-256 has 32 bytes"))
     }
 }
@@ -100,10 +100,10 @@ mod tests {
                 let (role, created, created_by) = (Role::Viewer, Timestamp::UNIX_EPOCH, name.clone());
                 let change = match random.u8(..4) {
                     0 => Change::Grant(
-                        Hash::of(&name),
+                        Hash::of(&*name),
                         Token { name, role, created, created_by, expires: None },
                     ),
-                    1 => Change::Revoke(Hash::of(&name)),
+                    1 => Change::Revoke(Hash::of(&*name)),
                     _ => book.log_out("ann".into(), *ended.push_mut(time)),
                 };
                 book.apply(changes.push_mut(change).clone());

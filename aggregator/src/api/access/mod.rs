@@ -93,6 +93,11 @@ impl Caller {
         self.role == Role::Admin
     }
 
+    /// Other servers on the host see a session's cookie, and must not be able to trade it for something that lasts.
+    pub(crate) fn require_bearer(&self) -> Result<(), Failure> {
+        self.session.map_or(Ok(()), |_| Err(forbidden("a session cannot create tokens; send a bearer token")))
+    }
+
     /// The name to record for a change. Only the token in `token_file`, which people share, may give another.
     pub(crate) fn sign(&self, by: Option<String>) -> Result<String, Failure> {
         match by {

@@ -11,7 +11,7 @@ use wattmesh_protocol::timestamp;
 
 use super::book::{Book, Change, Hash};
 use super::gate::SharedGate;
-use super::{Caller, IssuedToken, NewToken, ROOT, Token, encode, forbidden};
+use super::{Caller, IssuedToken, NewToken, ROOT, Token, encode};
 use crate::api::orders::Answer;
 use crate::api::{Failure, Operation, Routes, Shared};
 use crate::hub::errands::Errand;
@@ -52,10 +52,7 @@ async fn create(
     caller: Caller,
     Json(NewToken { name, role, length }): Json<NewToken>,
 ) -> Answer<IssuedToken> {
-    // Other servers on the host see the cookie, and must not be able to trade it for something that lasts.
-    if caller.session.is_some() {
-        return Err(forbidden("a session cannot create tokens; send a bearer token"));
-    }
+    caller.require_bearer()?;
     check_name(&name).map_err(|cause| Failure(StatusCode::BAD_REQUEST, cause))?;
     let random = generate::<[u8; 32]>(&SystemRandom::new()).map_err(|_| anyhow!("there is no randomness"))?;
     let (secret, now) = (format!("{PREFIX}{}", encode(&random.expose())), clock::wall());
