@@ -237,8 +237,9 @@ impl Spool {
         bytes as f64 > share * cap as f64
     }
 
+    /// Well within the cap, or what was held would be shed as soon as the disk took it.
     fn memory(&self) -> u64 {
-        HELD_BYTES.min(self.max_bytes)
+        HELD_BYTES.min(self.max_bytes / 2)
     }
 
     /// On a disk that works it always does, since old ones can make room.

@@ -26,7 +26,6 @@ impl Card {
         Card::mount(
             "mkdir medium; mount -t tmpfs -o size=24m medium medium; truncate -s 64m medium/image
             PATH=$PATH:/usr/sbin mkfs.ext4 -q -b 4096 -O ^has_journal -E lazy_itable_init=0,nodiscard medium/image
-            fallocate -l 8m medium/image; fallocate -d -o 1m medium/image
             mount -o loop,errors=continue medium/image card",
         )
     }

@@ -85,7 +85,7 @@ fn assert_timely(mesh: &Mesh, start: i64, flags: &[&str]) {
 
 #[test]
 fn readings_from_before_the_first_session_get_their_true_times_whatever_the_clock_showed() {
-    for error in [epoch(), -3 * HOUR, 3 * HOUR, YEAR, 0] {
+    for error in [epoch(), -3 * HOUR, 3 * HOUR, YEAR, 70 * YEAR, 0] {
         let (mut mesh, start) = (Mesh::init(), now());
         let Some(_clock) = Clock::of(&mut mesh, error) else { return };
         let meters = mesh.meters(1);

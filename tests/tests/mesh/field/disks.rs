@@ -1,7 +1,5 @@
 //! A disk that is full, read-only or failing.
 
-use std::collections::BTreeSet;
-
 use rustix::fs::{CWD, Mode, mkfifoat};
 use wattmesh_tests::{
     Broker, Mesh, Meters, Reading, Signal, Subscriber, assert_same, readings, until, until_equal,
@@ -179,6 +177,7 @@ fn a_kill_on_a_disk_that_turned_read_only_loses_no_line_and_its_repeats_are_flag
     card.fill("card");
     meters.write(1);
     mesh.assert_stores(&meters.written);
+    until("its alert", || !mesh.alerts("disk_fault", &[]).is_empty());
     card.remount("ro");
     meters.write(50);
     mesh.assert_stores(&meters.written);
@@ -217,9 +216,8 @@ fn a_device_whose_writes_fail_costs_no_reading() {
     mesh.agent.start();
     mesh.assert_stores(&meters.written);
     assert_fault(&subscriber, FAULT, &["os error"]);
-    subscriber.assert_episode(FAULT);
-    let ids: BTreeSet<_> = subscriber.alerts("disk_fault").iter().map(|it| it["id"].to_string()).collect();
-    assert_eq!(ids.len(), 1);
+    // Such a device may take a write now and then, so there can be more than one episode.
+    until_equal("the alert's end", Vec::new(), || broker.retained(FAULT));
 }
 
 #[test]

@@ -5,6 +5,7 @@ mod budgets;
 mod card;
 mod clocks;
 mod disks;
+mod soak;
 
 use std::fs;
 use std::io::{self, Write};
