@@ -2,9 +2,9 @@
 
 use std::fs;
 use std::path::Path;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
-use wattmesh_tests::{Meters, SoftRoce, http_get, succeeds};
+use wattmesh_tests::{Meters, SoftRoce, http_get};
 
 use crate::{package, unpack};
 
@@ -12,25 +12,30 @@ use crate::{package, unpack};
 pub const INPUT: &str = "/srv/meters.csv";
 
 /// There is one only inside the guest, so nothing that takes it can change the host.
-pub struct Guest(());
+pub struct Guest {
+    pub roce: SoftRoce,
+}
 
 impl Guest {
     /// See [`SoftRoce::enter`].
     pub fn enter() -> Option<Guest> {
-        let guest = SoftRoce::enter_with_systemd().map(|_| Guest(()))?;
+        let guest = Guest { roce: SoftRoce::enter_with_systemd()? };
         // The host's own, if it has any. Without a manual's index to rebuild, dpkg is quicker too.
         guest.run("rm -rf /etc/wattmesh /var/lib/wattmesh /var/lib/man-db/auto-update");
         Some(guest)
     }
 
-    /// The output of a shell command that must succeed.
+    /// The output of a shell command that must succeed. Emulation is slow, so only the guest's time limits it.
     #[track_caller]
     pub fn run(&self, script: &str) -> String {
-        succeeds(Command::new("sh").args(["-ec", script])).trim().into()
+        let output = Command::new("sh").args(["-ec", script]).stderr(Stdio::inherit()).output().unwrap();
+        assert!(output.status.success(), "{script}: {}", output.status);
+        String::from_utf8(output.stdout).unwrap().trim().into()
     }
 
     pub fn install(&self, names: &[&str]) {
-        succeeds(Command::new("dpkg").arg("--install").args(names.iter().map(|name| package(name, "amd64"))));
+        let files = names.iter().map(|name| format!(" '{}'", package(name, "amd64").display()));
+        self.run(&format!("dpkg --install{}", files.collect::<String>()));
     }
 
     /// Installs the same package under a later version.
@@ -40,6 +45,14 @@ impl Guest {
         self.run(&format!("sed -i '/^Version:/s/$/.1/' {root}/DEBIAN/control; chmod 755 {root}"));
         self.run(&format!("dpkg-deb -Znone --build {root} /run/later.deb; dpkg --install /run/later.deb"));
         assert!(self.run(&format!("dpkg-query --show {name}")).ends_with(".1"));
+    }
+
+    /// As `systemctl edit` would.
+    pub fn edit(&self, role: &str, lines: &str) {
+        let folder = format!("/etc/systemd/system/wattmesh-{role}.service.d");
+        fs::create_dir_all(&folder).unwrap();
+        fs::write(folder + "/override.conf", format!("[Service]\n{lines}\n")).unwrap();
+        self.run("systemctl daemon-reload");
     }
 
     pub fn show(&self, role: &str, property: &str) -> String {

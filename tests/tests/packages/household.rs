@@ -77,11 +77,8 @@ fn the_agents_unit_allows_serial_ports_and_reading_the_clock_and_no_more() {
     // clock_adjtime, first with no change and then with ADJ_FREQUENCY, in the agent's own sandbox.
     let probe = r#"for (0, 2) { print "modes $_: ", syscall(305, 0, $t = pack("L x204", $_)) < 0 ? $! : "ok", "\n" }"#;
     fs::write("/srv/clock.pl", probe).unwrap();
-    guest.run(
-        "chmod 644 /srv/clock.pl; cd /etc/systemd/system; mkdir wattmesh-agent.service.d
-        printf '[Service]\\nExecStartPre=perl /srv/clock.pl\\n' >wattmesh-agent.service.d/clock.conf
-        systemctl daemon-reload; systemctl start wattmesh-agent",
-    );
+    guest.edit("agent", "ExecStartPre=perl /srv/clock.pl");
+    guest.run("chmod 644 /srv/clock.pl; systemctl start wattmesh-agent");
     for line in ["modes 0: ok", "modes 2: Operation not permitted", "/dev/vcs: Operation not permitted"] {
         until(line, || guest.journal("agent").contains(line));
     }

@@ -89,3 +89,46 @@ fn a_mesh_from_init_runs_and_loses_nothing_to_an_upgrade_or_a_purge() {
     assert_stores(&guest, &meters);
     assert_eq!(ROLES.map(|role| guest.show(role, "NRestarts")), ["0"; 3]);
 }
+
+#[test]
+#[ignore = "needs the packages: run .ci/release"]
+fn an_enrolled_agent_delivers_over_tcp_to_a_gateway_on_a_low_port() {
+    let Some(guest) = Guest::enter() else { return };
+    let meters = guest.meters(2);
+    guest.install(&["wattmesh"]);
+    guest.install(&SERVICES);
+    guest.edit(
+        "gateway",
+        "CapabilityBoundingSet=CAP_NET_BIND_SERVICE\nAmbientCapabilities=CAP_NET_BIND_SERVICE",
+    );
+    guest.run(&format!(
+        r#"wattmesh init /etc/wattmesh --state /var/lib/wattmesh
+        cd /etc/wattmesh; rm agent.toml pki/agent.*; sed -i s/:7400/:443/ gateway.toml
+        systemctl start wattmesh-aggregator wattmesh-gateway
+        wattmesh-agent enrol "$(wattmesh enrol annex --upstream localhost:443)"
+        sed -i "1i transport = 'tcp'" agent.toml
+        printf "\n[[source]]\nkind = 'file'\npath = '{INPUT}'\n" >>agent.toml
+        systemctl start wattmesh-agent"#
+    ));
+    assert_stores(&guest, &meters);
+    assert_secrets_are_kept_apart(&guest);
+    assert!(guest.run("wattmesh status").contains("annex"));
+}
+
+#[test]
+#[ignore = "needs the packages: run .ci/release"]
+fn the_aggregators_unit_allows_rdma() {
+    let Some(guest) = Guest::enter() else { return };
+    guest.install(&["wattmesh", "wattmesh-aggregator"]);
+    let probe = |end| {
+        let address = format!("{}:7410", guest.roce.host);
+        format!(
+            "wattmesh-aggregator probe --config /etc/wattmesh/aggregator.toml --transport rdma {end} {address}"
+        )
+    };
+    // Both ends run in the service's sandbox, and the start fails unless the caller succeeds.
+    let (listen, call) = (probe("--listen"), probe("--connect"));
+    guest.edit("aggregator", &format!("ExecStartPre=sh -c '{listen} & until {call}; do sleep 1; done'"));
+    guest.run("wattmesh init /etc/wattmesh --state /var/lib/wattmesh; systemctl start wattmesh-aggregator");
+    assert!(guest.roce.packets() > 16 << 10);
+}
