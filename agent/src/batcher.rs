@@ -11,8 +11,8 @@ use wattmesh_protocol::{
 use crate::home_assistant::HomeAssistant;
 use crate::spool::Record;
 
-/// Readings in a full spool record.
-const FULL: usize = 16_384;
+/// Readings in a full spool record, where many series or a plan that adds readings could make it too large.
+const MODEST: usize = 16_384;
 /// An agent refuses further series, so that a column mistaken for meter names cannot fill its memory.
 const MAX_SERIES: usize = 1_000_000;
 
@@ -74,18 +74,27 @@ impl Batcher {
 
     /// How many more readings the open batch takes.
     pub fn room(&self) -> usize {
-        FULL.saturating_sub(self.taken)
+        self.full().saturating_sub(self.taken)
+    }
+
+    /// Each record costs every tier a sync and a wake-up, and each series in it a description. So it grows with
+    /// the series, and stays small on a device with one meter, where memory is scarce.
+    fn full(&self) -> usize {
+        match self.monitor.catalog.len() {
+            series if series > MODEST || self.monitor.transforms() => MODEST,
+            series => (1024 * series).clamp(MODEST / 4, 3 * MODEST),
+        }
     }
 
     pub fn add(&mut self, rows: &Rows, now: Millis) {
         if rows.is_empty() {
             return;
         }
-        let is_first = self.kept.is_empty();
+        let (is_first, is_filled) = (self.kept.is_empty(), rows.len() >= self.room());
         let columns = if is_first { &mut self.kept } else { &mut self.fresh };
         self.grouper.group(rows, columns);
         // Readings that arrive together, though they were taken over more than an interval, were held up somewhere.
-        self.is_backlog |= rows.len() >= FULL
+        self.is_backlog |= (is_first && is_filled)
             || columns.runs().any(|run| {
                 run.times[run.times.len() - 1].abs_diff(run.times[0]) >= self.interval.unsigned_abs()
             });
@@ -141,7 +150,7 @@ impl Batcher {
         let mut input = Vec::new();
         if self.monitor.transforms() {
             input = Packer::new(0).pack(&self.monitor.catalog, &self.kept, Findings::default());
-            self.monitor.transform(&mut self.kept, 2 * FULL);
+            self.monitor.transform(&mut self.kept, 2 * MODEST);
         }
         let Report { mut findings, outliers, left_out, .. } = self.monitor.conclude();
         findings.alerts.append(&mut self.raised);

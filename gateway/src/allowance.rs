@@ -26,7 +26,7 @@ impl Default for Limits {
 impl Limits {
     pub fn check(&self) -> Result<()> {
         // Any slower, and an agent would give up on a full batch before its receipt came.
-        ensure!(self.readings_per_second >= 1000, "`readings_per_second` in [limits] must be at least 1000");
+        ensure!(self.readings_per_second >= 2000, "`readings_per_second` in [limits] must be at least 2000");
         Ok(())
     }
 }

@@ -23,7 +23,7 @@ use crate::hub::{Cargo, Route};
 
 /// How much a session may have waiting to be stored: its frames' bytes, and four for each reading.
 /// A window of full batches fits.
-const IN_FLIGHT: u32 = 16 << 20;
+const IN_FLIGHT: u32 = 32 << 20;
 
 type Receipts = BoxFuture<'static, Result<Vec<Receipt>>>;
 
