@@ -14,7 +14,7 @@ use wattmesh_replay::{Export, Recording};
 use crate::hints::with_flags;
 
 /// Readings handled at a time: they stay in the processor's cache.
-const CHUNK: usize = 16_384;
+pub const CHUNK: usize = 16_384;
 /// Further bad lines, in all files together, are only counted.
 const BAD_LINES_SHOWN: u64 = 20;
 /// The same for layouts, and for files that fail or have bad lines.

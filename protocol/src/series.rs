@@ -119,6 +119,7 @@ pub struct Catalog {
     series: Vec<Series>,
     ids: HashMap<Identity, SeriesId>,
     limit: usize,
+    edits: u64,
 }
 
 impl Catalog {
@@ -134,8 +135,9 @@ impl Catalog {
         series.check()?;
         let identity = identity(&series);
         if let Some(&id) = self.ids.get(&identity) {
-            self[id].kind = series.kind;
-            self[id].labels = series.labels;
+            if (self[id].kind, &self[id].labels) != (series.kind, &series.labels) {
+                (self[id].kind, self[id].labels) = (series.kind, series.labels);
+            }
             return Ok(id);
         }
         if self.len() >= self.limit {
@@ -151,6 +153,11 @@ impl Catalog {
         self.ids.get(&identity(series)).copied()
     }
 
+    /// It grows whenever a known series may have changed.
+    pub fn edits(&self) -> u64 {
+        self.edits
+    }
+
     pub fn len(&self) -> usize {
         self.series.len()
     }
@@ -161,6 +168,7 @@ impl Catalog {
 
     /// Every series by number. Its meter, channel and unit must stay as they are.
     pub fn as_mut_slice(&mut self) -> &mut [Series] {
+        self.edits += 1;
         &mut self.series
     }
 
@@ -179,7 +187,7 @@ impl Default for Catalog {
 impl From<Vec<Series>> for Catalog {
     fn from(series: Vec<Series>) -> Self {
         let ids = series.iter().map(identity).zip((0..).map(SeriesId)).collect();
-        Catalog { series, ids, limit: Self::DEFAULT_LIMIT }
+        Catalog { series, ids, limit: Self::DEFAULT_LIMIT, edits: 0 }
     }
 }
 
@@ -199,6 +207,7 @@ impl Index<SeriesId> for Catalog {
 
 impl IndexMut<SeriesId> for Catalog {
     fn index_mut(&mut self, id: SeriesId) -> &mut Series {
+        self.edits += 1;
         &mut self.series[id.index()]
     }
 }
