@@ -1,20 +1,19 @@
-#!/usr/bin/env python3
 """Plays a DSMR 5 capture to a real agent at one telegram a second, and measures its uplink and its card writes."""
 
-import argparse
 import os
 import re
 import select
 import socket
-import sys
 import threading
 import time
 import tty
+from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import NamedTuple
 
 import rig
+from results import Row, design
 
 CHANNELS = 18  # Those with a unit. The agent also sends the tariff and eight counts, which are not credited.
 IP_AND_UDP = 28
@@ -78,29 +77,32 @@ def written(process: rig.Process) -> int:
     return int(Path(f"/proc/{process.child.pid}/io").read_text().split("\nwrite_bytes:")[1].split()[0])
 
 
-def measure(binaries: Path, capture: bytes) -> list[tuple[str, float, float]]:
-    with rig.mesh(binaries) as mesh:
+def measure(setup: rig.Setup) -> Iterator[Row]:
+    capture = (setup.data / "captures/p1/nl_dsmr5_serial_stream.p1").read_bytes()
+    interval = min(60, setup.size(60, least=3))
+    with rig.mesh(setup) as mesh:
         meter, port = os.openpty()
         tty.setraw(port)
-        relay, settings = Relay(mesh.port), mesh.folder / "agent.toml"
-        text = settings.read_text().replace(f':{mesh.port}"', f':{relay.near.getsockname()[1]}"')
-        settings.write_text(f'{text}\n[[source]]\nkind = "p1"\nmeter = "home"\nport = "{os.ttyname(port)}"\n')
+        relay = Relay(mesh.port)
+        mesh.edit("agent", f':{mesh.port}"', f':{relay.near.getsockname()[1]}"')
+        mesh.configure("agent", "batch", interval=f"{interval}s")
+        mesh.append("agent", "[[source]]", kind="p1", meter="home", port=os.ttyname(port))
         mesh.start("aggregator")
         mesh.start("gateway")
         relay.start()
         agent = mesh.start("agent")
-        rig.wait_until(lambda: mesh.metric("agent", "uplink_connected") == 1)
+        mesh.until(lambda: mesh.metric("agent", "uplink_connected") == 1)
 
         # Taken a few seconds after each batch, so that two of them span whole intervals.
         totals, start = [], time.monotonic()
-        for number, telegram in enumerate(redated(capture)):
+        for number, telegram in enumerate(redated(capture)[: 10 * interval]):
             time.sleep(max(0, start + number - time.monotonic()))
             os.write(meter, telegram)
-            if number % 60 == 20:
+            if number % interval == interval // 3:
                 payload, spooled = (mesh.metric("agent", name) for name in ("uplink_frame_bytes_total", "spool_bytes"))
                 totals.append(Totals(number, payload, relay.bytes, written(agent), spooled))
-                print(totals[-1], file=sys.stderr)
 
+        mesh.until(lambda: mesh.metric("agent", "readings_read_total") == (number + 1) * (CHANNELS + 9))
         before = written(agent)
         agent.child.terminate()
         os.waitid(os.P_PID, agent.child.pid, os.WEXITED | os.WNOWAIT)
@@ -113,24 +115,6 @@ def measure(binaries: Path, capture: bytes) -> list[tuple[str, float, float]]:
     readings, spans_a_day = span.telegrams * CHANNELS, 86400 / span.telegrams
     # These two are too rare to be seen in minutes.
     rare = span.spooled * (PAGE / CURSOR_EVERY + checkpoint / CHECKPOINT_EVERY)
-    return [
-        ("Payload, B per reading", span.payload / readings, 0.39),
-        ("All IP traffic, B per reading", span.traffic / readings, 1.0),
-        ("Card writes, MB a day", (span.written + rare) * spans_a_day / 1e6, 25),
-    ]
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("capture", type=Path, help="nl_dsmr5_serial_stream.p1")
-    parser.add_argument("--binaries", type=Path, default=Path("target/release"))
-    arguments = parser.parse_args()
-    figures = measure(arguments.binaries.resolve(), arguments.capture.read_bytes())
-    print("| Work | Measured | Target |\n|---|---|---|")
-    for name, measured, target in figures:
-        print(f"| {name} | {measured:.3g} | {target} |")
-    sys.exit(any(measured > target for _, measured, target in figures))
-
-
-if __name__ == "__main__":
-    main()
+    yield design("p1 payload", span.payload / readings)
+    yield design("p1 traffic", span.traffic / readings)
+    yield design("p1 writes", (span.written + rare) * spans_a_day / 1e6)

@@ -1,165 +1,135 @@
 #!/usr/bin/env python3
-"""Measure wattmesh beside Flink, in one run and on Flink's input, and print a table.
+"""Measures wattmesh beside its peers, and prints each figure with its target.
 
-Needs Mosquitto, a JDK (17) and pip. Build first with `cargo build --release`.
+Build first with `cargo build --release --all-features`. docs/performance.md says what else it needs, and how each
+figure is taken. The exit status is 1 if a part failed or was left out, whatever the figures are.
 """
 
 import argparse
-import json
 import os
-import random
-import subprocess
+import resource
+import signal
+import sys
 import tempfile
+import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import suppress
-from dataclasses import dataclass
-from functools import cache
-from itertools import islice
 from pathlib import Path
 
-from rig import Process, mesh, wait_until
+import backlog
+import cluster
+import fleet
+import footprint
+import history
+import latency
+import lipcak
+import million
+import p1
+import plans
+import report
+import shapes
+import speed
+import storage
+import topology
+from results import Result
+from rig import Setup
+from supervisor import Part, supervise
 
-HERE = Path(__file__).resolve().parent
-JSON_LINES = 2_000_000
-Row = tuple[str, str, str]
-
-
-@dataclass
-class Flink:
-    records: int
-    per_cpu_s: float
-    data: Path
-
-
-@cache
-def flink(job: str) -> Flink:
-    """The best of three runs."""
-    runs = [json.loads(subprocess.check_output([HERE / "flink/run", job])) for _ in range(3)]
-    best = min(runs, key=lambda run: run["cpu_s"])
-    return Flink(best["records"], best["records"] / best["cpu_s"], Path(best["data"]))
-
-
-def speed(work: str, readings: float, cpu_s: float, target: str, job: str = "sigma") -> Row:
-    rate, peer = readings / cpu_s, flink(job).per_cpu_s
-    return work, f"{rate / peer:.1f}× Flink `{job}` ({rate / 1e6:.1f}M against {peer / 1e6:.1f}M)", target
-
-
-def whole_mesh(binaries: Path) -> Iterator[Row]:
-    peer = flink("sigma")
-    with mesh(binaries) as site:
-        site.add_source("file", peer.data / "csv/*.csv")
-        tiers = {tier: site.start(tier) for tier in ("aggregator", "gateway", "agent")}
-        site.wait_for(peer.records)
-        peaks = ", ".join(f"{tier} {process.peak_mib():.1f}" for tier, process in tiers.items())
-        cpu_s = {tier: process.stop().cpu_s for tier, process in reversed(tiers.items())}
-        yield speed("Whole mesh", peer.records, sum(cpu_s.values()), "2×")
-        yield "CPU-seconds of each tier in it", ", ".join(f"{tier} {s:.2f}" for tier, s in cpu_s.items()), ""
-        yield "Peak MiB of each tier in it (114 series)", peaks, ""
-
-        aggregator = site.start("aggregator")
-        everything, one = site.command("query"), site.command("query", "--meter", "7")
-        yield speed("`query`, with the aggregator", peer.records, everything.cpu_s + aggregator.stop().cpu_s, "")
-        yield "`query --meter`, 1 of 114", f"{one.wall_s / everything.wall_s:.1%} of the time for all", ""
-
-
-def json_lines(binaries: Path) -> Iterator[Row]:
-    with mesh(binaries) as site:
-        site.add_source("file", flink("sigma").data / "readings.jsonl")
-        *_, agent = (site.start(tier) for tier in ("aggregator", "gateway", "agent"))
-        site.wait_for(JSON_LINES)
-        yield speed("Agent alone on JSON lines", JSON_LINES, agent.stop().cpu_s, "1×")
+CHECKOUT = Path(__file__).resolve().parent.parent
+# Those that the design's table needs come first, in case time runs out.
+PARTS = [
+    Part("p1", p1.measure, 570, "design", "A P1 meter's uplink and card", sleeps=True),
+    Part("detect", speed.detect, 60, "speed", "`detect` and `read` beside Flink"),
+    Part("mesh", speed.whole_mesh, 10, "speed", "The whole mesh and `query` beside Flink"),
+    Part("json", speed.json_lines, 5, "design", "An agent on JSON lines beside Flink"),
+    Part("agent", footprint.one_meter, 5, "design", "An agent's memory and binary"),
+    Part("spool", footprint.full_spool, 60, "design", "An agent's memory with a full spool"),
+    Part("series", footprint.further_series, 25, "design", "Memory for each further series"),
+    Part("storage", storage.measure, 15, "design", "Real readings on disk, beside VictoriaMetrics"),
+    Part("latency", latency.measure, 20, "design", "From a reading to its alert, beside a sync and Mosquitto"),
+    Part("fleet", fleet.measure, 100, "scale", "10,000 agents on a gateway that restarts"),
+    Part("million", million.measure, 120, "scale", "A million meters, and a restart"),
+    Part("lipcak", lipcak.measure, 150, "lipcak", "512 million readings through `three_day` to Kafka"),
+    Part("shapes", shapes.measure, 50, "shapes", "`detect` on files of many shapes"),
+    Part("backlog", backlog.measure, 40, "scale", "A week's backlog"),
+    Part("plans", plans.measure, 20, "scale", "Ten plans at once"),
+    Part("history", history.measure, 80, "history", "A one-meter query and the console, beside DuckDB"),
+    Part("cluster", cluster.measure, 120, "cluster", "Three nodes beside one"),
+    Part("topology", topology.measure, 90, "topology", "A grid of a million vertices, beside NetworkX"),
+    Part("stages", speed.stages, 120, "stages", "Each stage by itself, which cargo first builds"),
+]
 
 
-def read(binaries: Path) -> Iterator[Row]:
-    peer = flink("sigma")
-    cpu_s = Process(binaries / "wattmesh", "read", *sorted(peer.data.glob("csv/*.csv"))).wait().cpu_s
-    yield speed("`read`", peer.records, cpu_s, "")
+def parse() -> argparse.Namespace:
+    target, names = Path(os.environ.get("CARGO_TARGET_DIR", CHECKOUT / "target")), [part.name for part in PARTS]
+    minutes = sum(part.seconds for part in PARTS if not part.sleeps) / 60
+    listing = [f"parts, with their seconds on two cores ({minutes:.0f} minutes in all, since p1 runs beside the rest):"]
+    listing += [f"  {part.name:9}{part.seconds:4}  {part.about}" for part in PARTS]
+    parser = argparse.ArgumentParser(
+        description=__doc__, epilog="\n".join(listing), formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    add = parser.add_argument
+    add("--only", nargs="*", choices=names, default=names, metavar="PART", help="with none, print the saved results")
+    add("--skip", nargs="+", choices=names, default=[], metavar="PART")
+    add("--scale", type=float, default=1, help="of every input: 0.01 tries the benchmarks, and measures nothing")
+    add("--minutes", type=float, default=float("inf"), help="leave out the parts that would not end by then")
+    add("--write", action="store_true", help="put the tables and the chart in docs/")
+    add("--results", type=Path, default=target / "bench", help="where each part's last results are kept and joined")
+    add("--binaries", type=Path, default=target / "release")
+    add("--data", type=Path, default=CHECKOUT.parent / "shared/data", help="the real readings")
+    add("--scratch", default="/var/tmp", help="on a disk: /tmp may be memory, where every sync is free")
+    add("--host", default="127.0.0.1", help="this machine's address on an RDMA device, to time a cluster over that too")
+    return parser.parse_args()
 
 
-def run_watched(*command: str | Path) -> tuple[float, float]:
-    """The CPU-seconds and the peak MiB of a command that ends by itself."""
-    process, peak = Process(*command), 0.0
-    with suppress(IndexError):  # A process that has ended shows no memory.
-        while True:
-            peak = process.peak_mib()
-            time.sleep(0.002)
-    return process.wait().cpu_s, peak
+def machine() -> str:
+    model = Path("/proc/cpuinfo").read_text().partition("model name")[2].partition("\n")[0].strip("\t :")
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
+    return f"{len(os.sched_getaffinity(0))} cores ({model or os.uname().machine}) with {memory:.0f} GiB"
 
 
-def detect(binaries: Path) -> Iterator[Row]:
-    peer = flink("sigma")
-    with tempfile.TemporaryDirectory() as folder:
-        plan, tenth, parts = Path(folder, "plan.toml"), Path(folder, "tenth"), list(peer.data.glob("csv/*.csv"))
-        tenth.mkdir()
+def run(parts: list[Part], arguments: argparse.Namespace) -> bool:
+    """Says whether there was time for all."""
+    # Debian has Mosquitto in the first, and .ci/run puts Tansu in the second.
+    cache = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
+    os.environ["PATH"] += f":/usr/sbin:{cache}/wattmesh/tools/bin"
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    stop, end, threads = threading.Event(), time.monotonic() + 60 * arguments.minutes, []
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda *_: stop.set())
+
+    with tempfile.TemporaryDirectory(prefix="wattmesh-bench-", dir=arguments.scratch) as common:
+        binaries, data = arguments.binaries.resolve(), arguments.data.resolve()
+        setup = Setup(binaries, data, arguments.scale, arguments.host, Path(common).resolve())
         for part in parts:
-            with part.open("rb") as lines, (tenth / part.name).open("wb") as start:
-                start.writelines(islice(lines, peer.records // len(parts) // 10))
-        for kind, job, target in [("sigma", "sigma", "5×"), ("three_day", "threshold", "2×"), ("", "sigma", "3×")]:
-            plan.write_text(f'[[stage]]\nkind = "{kind}"\n' if kind else "")
-            command = binaries / "wattmesh", "detect", "--plan", plan
-            (cpu_s, peak), (_, small_peak) = (run_watched(*command, data) for data in (peer.data / "csv", tenth))
-            work = f"`detect`, `{kind}` alone" if kind else "`detect`, default plan"
-            yield speed(work, peer.records, cpu_s, target, job)
-            yield "Its peak MiB", f"{peak:.1f}, and {small_peak:.1f} on a tenth of the input", ""
-
-
-def footprint(binaries: Path) -> Iterator[Row]:
-    with mesh(binaries) as site:
-        (site.folder / "meter.csv").write_text("".join(f"{1_700_000_000 + s},1.{s % 7}\n" for s in range(3600)))
-        site.add_source("file", site.folder / "meter.csv")
-        *_, agent = (site.start(tier) for tier in ("aggregator", "gateway", "agent"))
-        site.wait_for(3600)
-        yield "Agent, one meter", f"{agent.peak_mib():.1f} MiB", "5 MiB"
-
-    with mesh(binaries) as site:
-        os.mkfifo(site.folder / "meter")
-        site.add_source("pipe", site.folder / "meter")
-        agent, readings = site.start("agent"), 0
-        # Values with every bit in use fill the spool soonest. The @ stands for a time's leading digits.
-        lines = "".join(f"@{s:05},{1 + random.random()}\n" for s in range(100_000)).encode()
-        with (site.folder / "meter").open("wb") as pipe:
-            while site.metric("agent", "spool_bytes") < 1e9:
-                pipe.write(lines.replace(b"@", b"%d" % (15_000 + readings // 100_000)))
-                readings += 100_000
-        wait_until(lambda: site.metric("agent", "readings_read_total") == readings)
-        for tier in ("aggregator", "gateway"):
-            site.start(tier)
-        site.wait_for(readings)
-        yield "Agent, one meter, filling and draining a 1 GB spool", f"{agent.peak_mib():.1f} MiB", "5 MiB"
-    yield "Agent's binary", f"{(binaries / 'wattmesh-agent').stat().st_size / 1e6:.1f} MB", "5 MB"
-
-
-def stages(_: Path) -> Iterator[Row]:
-    command = ["cargo", "bench", "--quiet", "--package", "wattmesh-analytics", "--bench", "stages"]
-    ratios: dict[str, list[float]] = {}
-    for line in subprocess.check_output(command, cwd=HERE, text=True).splitlines():
-        name, _series, rate = line.split(", ")
-        ratios.setdefault(name, []).append(float(rate) / flink("sigma").per_cpu_s)
-    for name, (few, many) in ratios.items():
-        yield f"Stage: {name}", f"{few:.0f}× Flink `sigma` on 100 series, {many:.1f}× on 100,000", "10× on 100"
-
-
-BENCHES: dict[str, Callable[[Path], Iterator[Row]]] = {
-    "mesh": whole_mesh,
-    "json": json_lines,
-    "read": read,
-    "detect": detect,
-    "footprint": footprint,
-    "stages": stages,
-}
+            left, result = end - time.monotonic(), Result(machine(), setup.scale)
+            if stop.is_set() or left < part.seconds * setup.scale:
+                print(f"{part.name}: left out", file=sys.stderr)
+                continue
+            within = min(left, 60 + 2 * part.seconds * max(1, setup.scale))
+            job = part, setup, result, arguments.results / f"{part.name}.json", within, stop
+            threads.append(threading.Thread(target=supervise, args=job))
+            threads[-1].start()
+            threads[-1].join(0 if part.sleeps else None)
+        for thread in threads:
+            thread.join()
+    return len(threads) == len(parts)
 
 
 def main() -> None:
-    target = Path(os.environ.get("CARGO_TARGET_DIR", HERE.parent / "target"))
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", action="append", choices=BENCHES, help="may be repeated")
-    parser.add_argument("--binaries", type=Path, default=target / "release")
-    arguments = parser.parse_args()
-    print("| Work | Measured | Target |\n|---|---|---|")
-    for name in arguments.only or BENCHES:
-        for row in BENCHES[name](arguments.binaries):
-            print("|", " | ".join(row), "|", flush=True)
+    arguments = parse()
+    if arguments.scale != 1:  # A trial must not replace real results.
+        arguments.results /= f"scale-{arguments.scale}"
+    arguments.results.mkdir(parents=True, exist_ok=True)
+    chosen = [part for part in PARTS if part.name in arguments.only and part.name not in arguments.skip]
+    is_whole = run(chosen, arguments)
+    results = {file.stem: Result.load(file) for file in arguments.results.glob("*.json")}
+    tables = report.tables(PARTS, results)
+    print(report.text(tables))
+    (arguments.results / "chart.svg").write_text(report.svg(tables))
+    if arguments.write:
+        report.write_docs(tables, results)
+    sys.exit(not is_whole or any(results[part.name].failure for part in chosen))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
-//! Times each stage by itself, and prints a line of `name, series, readings per CPU-second`. `run.py` calls it.
+//! Times each stage by itself, and prints a line of `name, series, readings per CPU-second`. `speed.py` calls it.
 //!
-//! What is timed is all that follows parsing: grouping rows by series, flagging, and the stage.
+//! What is timed is all that follows parsing: grouping rows by series, flagging, and the stage. An argument
+//! gives the number of readings.
 
 use std::error::Error;
 
@@ -10,7 +11,6 @@ use serde_json::{Value, json};
 use wattmesh_analytics::{Pipeline, Plan, Report, Supply, Tier};
 use wattmesh_protocol::{Catalog, Columns, Flags, Grouper, MINUTE, Millis, Rows, Series, SeriesKind};
 
-const READINGS: usize = 4_000_000;
 const BATCH: usize = 16_384;
 
 fn stages() -> Vec<(&'static str, Value)> {
@@ -45,14 +45,14 @@ fn stages() -> Vec<(&'static str, Value)> {
 }
 
 /// One reading a minute from each meter, to the watt, with a daily cycle, noise and a rare spike.
-fn input(meters: usize) -> Result<(Catalog, Vec<Rows>), Box<dyn Error>> {
+fn input(meters: usize, readings: usize) -> Result<(Catalog, Vec<Rows>), Box<dyn Error>> {
     let (mut catalog, mut random) = (Catalog::default(), Xoshiro256PlusPlus::seed_from_u64(1));
     let ids = (0..meters).map(|meter| {
         catalog.intern(Series::new(&format!("meter-{meter}"), "power", "kW", SeriesKind::Gauge))
     });
     let ids = ids.collect::<Result<Vec<_>, _>>()?;
-    let mut batches = vec![Rows::default(); READINGS.div_ceil(BATCH)];
-    for index in 0..READINGS {
+    let mut batches = vec![Rows::default(); readings.div_ceil(BATCH)];
+    for index in 0..readings {
         let minute = index / meters;
         let spike = if random.random_bool(0.001) { 8.0 } else { 0.0 };
         let kw = 1.0
@@ -91,15 +91,16 @@ fn time(plan: &Plan, catalog: &Catalog, batches: &[Rows]) -> Result<f64, Box<dyn
 }
 
 fn main() -> Result<(), Box<dyn Error>> {
+    let readings = std::env::args().find_map(|argument| argument.parse().ok()).unwrap_or(4_000_000);
     for (meters, runs) in [(100, 5), (100_000, 1)] {
-        let (catalog, batches) = input(meters)?;
+        let (catalog, batches) = input(meters, readings)?;
         for (name, settings) in stages() {
             let kind = name.split(' ').next().unwrap_or(name);
             let plan = Plan::new(serde_json::from_value(json!([{"kind": {kind: settings}}]))?, Tier::Stored);
             let best = (0..runs).try_fold(f64::INFINITY, |best, _| {
                 time(&plan, &catalog, &batches).map(|took| best.min(took))
             })?;
-            println!("{name}, {meters}, {:.0}", READINGS as f64 / best);
+            println!("{name}, {meters}, {:.0}", readings as f64 / best);
         }
     }
     Ok(())

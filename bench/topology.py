@@ -1,30 +1,26 @@
-#!/usr/bin/env python3
 """Stores a large grid and many small versions in a real aggregator, and traces it beside NetworkX."""
 
-import argparse
 import http.client
 import json
 import random
 import statistics
 import threading
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, timedelta
 from functools import partial
-from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import urlencode
 
 import networkx as nx
-import rig
 
-API_PORT = 2
+from results import Row, at_least
+from rig import API_PORT, Mesh, Setup, bytes_in, mesh, timed
+
 FEEDER = 1000
 SUBSTATIONS = 10
 # A pair of feeders stays radial with any one of its three switches open.
 SWITCHES = ("a", "b", "tie")
 MB = 1e6
-T = TypeVar("T")
 
 
 def when(hour: int) -> str:
@@ -74,13 +70,12 @@ class Grid:
 
 
 class Api:
-    def __init__(self, mesh: rig.Mesh) -> None:
-        self.port = mesh.port + API_PORT
-        self.headers = {"Authorization": f"Bearer {(mesh.folder / 'pki/api.token').read_text().strip()}"}
+    def __init__(self, site: Mesh) -> None:
+        self.port, self.headers = site.port + API_PORT, site.authorization()
 
     def call(self, path: str, body: bytes | None = None, **query: str) -> tuple[bytes, float]:
         """The answer, and the seconds that the aggregator says a trace took."""
-        link = http.client.HTTPConnection("127.0.0.1", self.port, timeout=rig.DEADLINE_S)
+        link = http.client.HTTPConnection("127.0.0.1", self.port)
         link.request("POST" if body else "GET", f"/api/v1/{path}?{urlencode(query)}", body, self.headers)
         answer = link.getresponse()
         text = answer.read()
@@ -88,11 +83,6 @@ class Api:
         if answer.status != 200:
             raise RuntimeError(text)
         return text, float(answer.getheader("server-timing", "=0").split("=")[1]) / 1e3
-
-
-def timed(work: Callable[[], T]) -> tuple[T, float]:
-    started = time.perf_counter()
-    return work(), time.perf_counter() - started
 
 
 def longest_stall(api: Api, work: Callable[[], object]) -> tuple[float, float]:
@@ -112,18 +102,14 @@ def longest_stall(api: Api, work: Callable[[], object]) -> tuple[float, float]:
         prober.join()
 
 
-def size(folder: Path) -> int:
-    return sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
-
-
-def store(mesh: rig.Mesh, grid: Grid, versions: dict[int, tuple[int, str]]) -> None:
-    api, state, snapshot = Api(mesh), mesh.folder / "state/aggregator", grid.snapshot()
-    aggregator = mesh.start("aggregator")
+def store(site: Mesh, grid: Grid, versions: dict[int, tuple[int, str]]) -> Iterator[Row]:
+    api, state, snapshot = Api(site), site.folder / "state/aggregator", grid.snapshot()
+    aggregator = site.start("aggregator")
     took, stall = longest_stall(api, lambda: api.call("topology/imports", snapshot, at=when(0)))
-    first = size(state / "control")
-    print(f"import of {len(grid.kinds):,} vertices and {len(grid.edges):,} edges ({len(snapshot) / MB:.0f} MB of JSON)")
-    print(f"  {took:.1f} s, with ingest held up for at most {stall:.2f} s; peak memory {aggregator.peak_mib():.0f} MiB")
-    print(f"  control log {first / MB:.1f} MB, index {size(state / 'topology') / MB:.0f} MB")
+    first, index = bytes_in(state / "control"), bytes_in(state / "topology")
+    measured = f"{took:.1f} s, in {aggregator.peak_mib():,.0f} MiB. Readings wait for up to {stall:.1f} s."
+    yield Row(f"An import of {len(grid.kinds):,} vertices, {len(snapshot) / MB:.0f} MB of JSON", measured)
+    yield Row("Its storage", f"{first / MB:.0f} MB of control log, {index / MB:.0f} MB of index")
 
     def switch() -> None:
         for hour, (pair, opened) in versions.items():
@@ -131,18 +117,19 @@ def store(mesh: rig.Mesh, grid: Grid, versions: dict[int, tuple[int, str]]) -> N
             api.call("topology/edits", json.dumps(edit).encode(), at=when(hour))
 
     took, count = timed(switch)[1], len(versions)
-    second = size(state / "control")
-    print(f"{count:,} versions of three switches, out of order")
-    print(f"  {took / count * 1e3:.1f} ms and {(second - first) / count:.0f} B of control log each")
+    second = bytes_in(state / "control")
+    measured = f"{took / count * 1e3:.1f} ms, {(second - first) / count:.0f} B"
+    yield Row(f"A version of three switches, of {count:,} out of order", measured)
     took = timed(lambda: api.call("topology/imports", snapshot, at=when(count + 1)))[1]
-    print(f"the first snapshot again, later: {took:.1f} s, {size(state / 'control') - second:,} B")
+    yield Row("The first snapshot again, after those", f"{took:.1f} s, {bytes_in(state / 'control') - second:,} B")
     aggregator.stop()
-    aggregator, took = timed(lambda: mesh.start("aggregator"))
-    checkpoint = (state / "checkpoint").stat().st_size
-    print(f"restart: {took:.1f} s, peak memory {aggregator.peak_mib():.0f} MiB, checkpoint {checkpoint:,} B\n")
+    aggregator, took = timed(lambda: site.start("aggregator"))
+    yield Row("A restart", f"{took:.1f} s, in {aggregator.peak_mib():,.0f} MiB")
 
 
-def trace(api: Api, grid: Grid, versions: dict[int, tuple[int, str]], rounds: int, chance: random.Random) -> None:
+def trace(
+    api: Api, grid: Grid, versions: dict[int, tuple[int, str]], rounds: int, chance: random.Random
+) -> Iterator[Row]:
     """NetworkX is given the graph as of the time before its clock starts."""
     graph, switched = nx.Graph(grid.edges), {vertex for vertex, kind in grid.kinds.items() if kind == "switch"}
     at_switches = {switch: list(graph.edges(switch)) for switch in switched}
@@ -153,8 +140,6 @@ def trace(api: Api, grid: Grid, versions: dict[int, tuple[int, str]], rounds: in
         "downstream of a substation": ("downstream", 5, lambda: f"substation{chance.randrange(min(grid.pairs, 10))}"),
         "downstream of the source": ("downstream", 3, lambda: "source"),
     }
-    print("| Trace, each at a random time | Vertices | wattmesh | NetworkX | Told the way up | With HTTP and JSON |")
-    print("|---|---|---|---|---|---|")
     api.call("topology/trace", id="source", direction="upstream")
     for name, (direction, count, choose) in cases.items():
         rows = []
@@ -171,8 +156,9 @@ def trace(api: Api, grid: Grid, versions: dict[int, tuple[int, str]], rounds: in
                 raise RuntimeError(f"the two disagree on {query}")
             rows.append((len(expected), ours, theirs, guided, whole))
         vertices, ours, theirs, guided, whole = map(statistics.mean, zip(*rows, strict=True))
-        peer = " | ".join(f"{took * 1e3:.3f} ms ({took / ours:.1f}×)" for took in (theirs, guided))
-        print(f"| {name} | {vertices:,.0f} | {ours * 1e3:.3f} ms | {peer} | {whole * 1e3:.1f} ms |")
+        measured = f"{theirs / ours:.1f}× NetworkX ({ours * 1e3:.3f} ms against {theirs * 1e3:.3f}), or"
+        measured += f" {guided / ours:.1f}× were it told the way up; {whole * 1e3:.1f} ms with HTTP and JSON"
+        yield Row(f"A trace {name}, {vertices:,.0f} vertices", measured, theirs / ours, at_least(20))
 
 
 def networkx_trace(graph: "nx.Graph[str]", start: str, direction: str) -> tuple[set[str], float, float]:
@@ -187,19 +173,10 @@ def networkx_trace(graph: "nx.Graph[str]", start: str, direction: str) -> tuple[
     return below, climb + took, took
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("binaries", type=Path, help="such as target/release")
-    parser.add_argument("--vertices", type=int, default=1_000_000)
-    parser.add_argument("--versions", type=int, default=1000)
-    parser.add_argument("--rounds", type=int, default=100, help="of each small trace")
-    arguments, chance = parser.parse_args(), random.Random(1)
-    grid, hours = Grid(arguments.vertices, chance), chance.sample(range(1, arguments.versions + 1), arguments.versions)
+def measure(setup: Setup) -> Iterator[Row]:
+    chance, count = random.Random(1), setup.size(1000)
+    grid, hours = Grid(setup.size(1_000_000), chance), chance.sample(range(1, count + 1), count)
     versions = {hour: (chance.randrange(grid.pairs), chance.choice(SWITCHES)) for hour in hours}
-    with rig.mesh(arguments.binaries.resolve()) as mesh:
-        store(mesh, grid, versions)
-        trace(Api(mesh), grid, versions, arguments.rounds, chance)
-
-
-if __name__ == "__main__":
-    main()
+    with mesh(setup) as site:
+        yield from store(site, grid, versions)
+        yield from trace(Api(site), grid, versions, setup.size(100), chance)
