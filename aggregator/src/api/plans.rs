@@ -109,8 +109,15 @@ async fn edit(
 }
 
 async fn order(hub: &Arc<Hub>, name: String, by: String, act: Act) -> Answer<PlanChange> {
-    let decide = |registry: &Registry, name: &str| {
-        registry.book.plans.get(name).map(|_| act.clone()).ok_or_else(|| unknown(name))
+    let decide = |registry: &Registry, name: &str| match registry
+        .book
+        .plans
+        .get(name)
+        .ok_or_else(|| unknown(name))?
+        .flaw()
+    {
+        Some(flaw) if act == Act::Start => conflict(format!("edit {name} first: {flaw}")),
+        _ => Ok(act.clone()),
     };
     change(hub, name, by, decide).await
 }

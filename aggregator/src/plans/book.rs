@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use wattmesh_protocol::{Millis, timestamp};
 
@@ -49,7 +48,7 @@ pub struct Revision {
     pub number: u64,
     pub at: Millis,
     pub place: Ends,
-    pub spec: Spec,
+    pub spec: Arc<Spec>,
 }
 
 #[derive(Clone, Default)]
@@ -65,6 +64,19 @@ pub struct Entry {
 impl Entry {
     pub fn latest(&self) -> &Revision {
         &self.revisions[self.revisions.len() - 1]
+    }
+
+    /// Why it cannot run until it is edited.
+    pub fn flaw(&self) -> Option<&str> {
+        self.latest().spec.flaw.as_deref()
+    }
+
+    /// The new text also stands in for any before it that cannot be read, so that feeds can get past them.
+    fn revise(&mut self, revision: Revision) {
+        for old in self.revisions.iter_mut().filter(|old| old.spec.flaw.is_some()) {
+            *old = Arc::new(Revision { spec: revision.spec.clone(), ..**old });
+        }
+        self.revisions.push(Arc::new(revision));
     }
 
     /// Whose owner runs it.
@@ -97,7 +109,8 @@ impl Book {
     }
 
     /// The act that makes this the plan's text. Each destination takes over the feed of the one that it
-    /// replaces: that of the same name, else of the same settings, else in the same position.
+    /// replaces: that of the same name, else of the same settings, else in the same position. Of a text that
+    /// cannot be read, only the positions are known.
     pub fn define(&self, plan: &str, spec: &Spec) -> Act {
         type Rule = fn((usize, &Destination), (usize, &Destination)) -> bool;
         const RULES: [Rule; 3] = [
@@ -108,7 +121,9 @@ impl Book {
         let mut unclaimed: Vec<_> = (self.plans.get(plan).into_iter())
             .flat_map(|entry| entry.latest().spec.destinations.iter().enumerate().zip(entry.feeds.clone()))
             .collect();
-        let mut heirs = vec![None; spec.destinations.len()];
+        let flawed = self.plans.get(plan).filter(|entry| entry.flaw().is_some());
+        let mut heirs: Vec<_> =
+            (0..spec.destinations.len()).map(|index| flawed?.feeds.get(index).copied()).collect();
         for rule in RULES {
             for (new, heir) in
                 spec.destinations.iter().enumerate().zip(&mut heirs).filter(|(_, heir)| heir.is_none())
@@ -125,13 +140,12 @@ impl Book {
         Act::Define { text: spec.text.clone(), feeds: heirs.into_iter().enumerate().map(feed).collect() }
     }
 
-    pub fn apply(&mut self, Change { number, plan, by, at, place, act }: Change) -> Result<()> {
+    pub fn apply(&mut self, Change { number, plan, by, at, place, act }: Change) {
         self.last_number = number;
         let action = match act {
             Act::Define { text, feeds } => {
-                let revision = Revision { number, at, place, spec: Spec::parse(&text)? };
                 let entry = Arc::make_mut(self.plans.entry(plan.clone()).or_default());
-                entry.revisions.push(Arc::new(revision));
+                entry.revise(Revision { number, at, place, spec: Spec::recall(text).into() });
                 entry.feeds = feeds;
                 if entry.revisions.len() == 1 { "create" } else { "edit" }
             }
@@ -150,7 +164,6 @@ impl Book {
             }
         };
         self.history.push(PlanChange { number, time: timestamp(at), plan, action: action.into(), by });
-        Ok(())
     }
 }
 
@@ -164,7 +177,7 @@ mod tests {
         let (number, act) = (book.next_number(), book.define("p", &spec));
         let change =
             Change { number, plan: "p".into(), by: "ann".into(), at: 0, place: Ends::default(), act };
-        book.apply(change).unwrap();
+        book.apply(change);
         book.plans["p"].feeds.iter().map(|feed| (feed.born, feed.index)).collect()
     }
 

@@ -52,11 +52,17 @@ impl Registry {
 
     /// Feeds learn of the changes first, and only then that the logs have grown past them.
     pub(super) fn hear(&mut self, Bulletin { ends, plan_changes }: Bulletin, hub: &Arc<Hub>) -> Result<()> {
-        for change in plan_changes.iter() {
-            if change.number >= self.book.next_number() {
-                let applied = self.book.apply(change.clone());
-                applied.with_context(|| format!("cannot apply change {} to the plans", change.number))?;
-                self.give_orders(change.place);
+        let first_new = self.book.next_number();
+        for change in plan_changes.iter().filter(|change| change.number >= first_new) {
+            self.book.apply(change.clone());
+            if self.book.plans.get(&change.plan).is_some_and(|plan| plan.flaw().is_some()) {
+                self.end_feeds(|orders| orders.name == change.plan);
+            }
+            self.give_orders(change.place);
+        }
+        for (name, plan) in self.book.plans.iter().filter(|(_, plan)| plan.latest().number >= first_new) {
+            if let Some(flaw) = plan.flaw() {
+                warn!("plan {name} is stopped until it is edited, since this release cannot read it: {flaw}");
             }
         }
         if self.phase == Phase::New {
@@ -74,7 +80,7 @@ impl Registry {
     }
 
     fn orders(&self) -> impl Iterator<Item = (FeedId, Orders)> {
-        self.book.plans.iter().flat_map(|(name, plan)| {
+        self.book.plans.iter().filter(|(_, plan)| plan.flaw().is_none()).flat_map(|(name, plan)| {
             let orders =
                 move |index| Orders { name: name.clone(), plan: plan.clone(), index, removed_at: None };
             plan.feeds.iter().enumerate().map(move |(index, id)| (*id, orders(index)))
@@ -121,12 +127,16 @@ impl Registry {
     /// Ends the feeds that go with partitions which the node no longer has.
     pub(super) fn release(&mut self, hub: &Arc<Hub>) -> Result<()> {
         let is_closed = self.phase == Phase::Closed;
-        let gone =
-            self.feeds.extract_if(.., |_, feed| is_closed || !runs_at(&feed.orders.borrow().plan, hub));
+        self.end_feeds(|orders| is_closed || !runs_at(&orders.plan, hub));
+        Ok(())
+    }
+
+    /// Waits for their last checkpoints.
+    fn end_feeds(&mut self, is_to_end: impl Fn(&Orders) -> bool) {
+        let gone = self.feeds.extract_if(.., |_, feed| is_to_end(&feed.orders.borrow()));
         let threads: Vec<_> = gone.map(|(_, feed)| feed.thread).collect();
         threads.iter().for_each(|thread| thread.thread().unpark());
         threads.into_iter().for_each(|thread| _ = thread.join());
-        Ok(())
     }
 
     pub(super) fn close(&mut self, hub: &Arc<Hub>) -> Result<()> {
@@ -140,7 +150,8 @@ impl Registry {
 
     fn clear_old_checkpoints(&self) -> Result<()> {
         disk::create_folder(&self.around.checkpoints)?;
-        let in_use: Vec<_> = self.orders().map(|(id, _)| self.around.checkpoint_file(id)).collect();
+        let feeds = self.book.plans.values().flat_map(|plan| &plan.feeds);
+        let in_use: Vec<_> = feeds.map(|id| self.around.checkpoint_file(*id)).collect();
         for entry in fs::read_dir(&self.around.checkpoints)? {
             let path = entry?.path();
             if !in_use.contains(&path) {
@@ -177,6 +188,10 @@ impl Registry {
 
     /// The first place in home's log that a feed of the partition's plans may still read.
     fn needs(&self, hub: &Hub, partition: u8) -> Result<Option<Cursor>> {
+        // Only its feeds could say where they are.
+        if self.book.plans.values().any(|plan| plan.flaw().is_some()) {
+            return Ok(Some(Cursor::default()));
+        }
         let mut due = self.orders().filter(|(_, orders)| orders.plan.partition(hub.layout) == partition);
         ensure!(due.all(|(id, _)| self.feeds.contains_key(&id)), "a plan has yet to start");
         let needs = self.feeds.values().filter_map(|feed| {
@@ -201,7 +216,7 @@ impl Registry {
     fn status(&self, name: &str, plan: &Entry, node: Option<&str>) -> Option<PlanStatus> {
         let (spec, ends) = (&plan.latest().spec, *self.around.ends.borrow());
         let (mut destinations, mut counts, mut all_traffic) = (Vec::new(), Vec::new(), Traffic::default());
-        for (index, id) in plan.feeds.iter().enumerate() {
+        for (index, id) in plan.feeds.iter().enumerate().take(spec.destinations.len()) {
             let (feed, kind) = (self.feeds.get(id)?, &spec.destinations[index].kind);
             let Progress { revision, read, lag, waiting, stages, tally, is_failing, traffic, .. } =
                 feed.progress.borrow().clone();
@@ -220,12 +235,13 @@ impl Registry {
                 last_error: tally.last_error,
             });
         }
-        let (_, stages) = counts.into_iter().max_by_key(|(reach, _)| *reach)?;
-        let (running, revision) = (plan.stopped_at.is_none(), plan.latest().number);
+        let (_, stages) = counts.into_iter().max_by_key(|(reach, _)| *reach).unwrap_or_default();
+        let unreadable = plan.flaw().is_some();
         Some(PlanStatus {
             name: name.into(),
-            running,
-            revision,
+            running: plan.stopped_at.is_none() && !unreadable,
+            unreadable,
+            revision: plan.latest().number,
             stages,
             destinations,
             source: spec.topic.as_ref().map(|source| source.topic().target()),

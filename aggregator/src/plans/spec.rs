@@ -28,6 +28,8 @@ pub struct Spec {
     pub(crate) stages: Plan,
     pub(crate) destinations: Vec<Destination>,
     pub(crate) delivery: Delivery,
+    /// Why this release cannot read the text, which another has stored. All else is then empty.
+    pub(crate) flaw: Option<String>,
 }
 
 /// The `[delivery]` table.
@@ -107,6 +109,7 @@ impl Spec {
             topic: file.source.kafka,
             destinations: file.destination,
             delivery,
+            flaw: None,
         };
         spec.name.as_deref().map_or(Ok(()), check_name)?;
         spec.topic.as_ref().map_or(Ok(()), topic::Settings::check).context(WRONG_TOPIC)?;
@@ -137,6 +140,14 @@ impl Spec {
             spec.destinations.push(Destination { name: None, kind: Kind::Api });
         }
         Ok(spec)
+    }
+
+    /// For a text that was sound when it was stored.
+    pub(crate) fn recall(text: String) -> Spec {
+        Spec::parse(&text).unwrap_or_else(|error| {
+            let empty = Spec::parse("").expect("an empty plan is sound");
+            Spec { text, flaw: Some(format!("{error:#}")), ..empty }
+        })
     }
 
     /// Checks what only an aggregator can know about a plan that is to run.

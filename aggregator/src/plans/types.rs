@@ -45,6 +45,8 @@ pub struct PlanChange {
 pub struct PlanStatus {
     pub name: String,
     pub running: bool,
+    /// Another release stored its text, and this one cannot read it. It stays stopped until it is edited.
+    pub unreadable: bool,
     /// The number of the change that gave it its text.
     pub revision: u64,
     /// As counted for the destination that is furthest ahead.
@@ -56,6 +58,17 @@ pub struct PlanStatus {
     pub node: Option<String>,
     /// Of all its destinations together.
     pub traffic: Traffic,
+}
+
+impl PlanStatus {
+    pub fn state(&self) -> &'static str {
+        match self.running {
+            _ if self.unreadable => "unreadable",
+            false => "stopped",
+            true if self.destinations.iter().any(|destination| destination.failing) => "failing",
+            true => "running",
+        }
+    }
 }
 
 /// What has passed between a plan and a cluster's partitions.

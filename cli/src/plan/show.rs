@@ -21,7 +21,7 @@ pub fn list(client: &Client, format: Format) -> Result<()> {
         let backlog = plan.destinations.iter().map(|one| one.backlog).max().unwrap_or(0);
         [
             plan.name.clone(),
-            state(plan).into(),
+            plan.state().into(),
             stages.join(", "),
             destinations.join(", "),
             backlog.to_string(),
@@ -60,18 +60,14 @@ pub fn print(format: Format, value: &impl Serialize, as_table: impl FnOnce() -> 
     Ok(io::stdout().write_all(text.as_bytes())?)
 }
 
-fn state(plan: &PlanStatus) -> &'static str {
-    match (plan.running, plan.destinations.iter().any(|destination| destination.failing)) {
-        (false, _) => "stopped",
-        (true, true) => "failing",
-        (true, false) => "running",
-    }
-}
-
 fn describe(plan: &PlanStatus) -> String {
     let node = plan.node.as_ref().map_or(String::new(), |node| format!(" on {node}"));
     let mut parts =
-        vec![format!("Plan {} is {}{node}, as of change {}.\n", plan.name, state(plan), plan.revision)];
+        vec![format!("Plan {} is {}{node}, as of change {}.\n", plan.name, plan.state(), plan.revision)];
+    if plan.unreadable {
+        return parts.concat()
+            + "This release cannot read its text. `plan start` says why, and `plan edit` mends it.\n";
+    }
     parts.extend(plan.source.iter().map(|topic| format!("It reads the topic {topic}.\n")));
     if !plan.stages.is_empty() {
         let rows = plan.stages.iter().zip(1..).map(|(stage, number)| {

@@ -44,10 +44,10 @@ async fn list(State(hub): State<Arc<Hub>>, visit: Visit) -> Result<Page, Failure
 
 fn card(plan: &PlanStatus, visit: &Visit) -> Markup {
     let (name, call) = (&plan.name, format!("/api/v1/plans/{}", plan.name));
-    let (state, colour) = match (plan.running, plan.destinations.iter().any(|one| one.failing)) {
-        (false, _) => ("stopped", "info"),
-        (true, true) => ("failing", "critical"),
-        (true, false) => ("running", "good"),
+    let colour = match plan.state() {
+        "running" => "good",
+        "stopped" => "info",
+        _ => "critical",
     };
     let (verb, label, done) =
         if plan.running { ("stop", "Stop", "Stopped") } else { ("start", "Start", "Started") };
@@ -56,7 +56,7 @@ fn card(plan: &PlanStatus, visit: &Visit) -> Markup {
             header.heading {
                 div.row {
                     h2 { (name) }
-                    span.badge.(colour) { (state) }
+                    span.badge.(colour) { (plan.state()) }
                     @if let Some(node) = &plan.node { small { "on " (node) } }
                 }
                 @if visit.is_admin {
@@ -68,6 +68,7 @@ fn card(plan: &PlanStatus, visit: &Visit) -> Markup {
                     }
                 }
             }
+            @if plan.unreadable { p.problem { "This release cannot read its text. It goes on once an admin has edited it." } }
             ol.flow aria-label="Stages" {
                 li {
                     b { @if let Some(topic) = &plan.source { "topic " (topic) } @else { "stored readings" } }
