@@ -15,9 +15,7 @@ use wattmesh_formats::Name;
 use wattmesh_node::identity::check_name;
 use wattmesh_replay::{Pace, fresh_name};
 
-use super::orders::Answer;
-use super::plans::wrong;
-use super::{Failure, Operation, Routes, Shared};
+use super::{Answer, Failure, Operation, Routes, Shared, wrong};
 use crate::datasets::types::{About, Dataset, Glimpse, HintTexts, Listing, NewDataset, NewReplay};
 use crate::datasets::{Refusal, Replay, USUAL_MAX_SIZE, parse_hints};
 

@@ -13,8 +13,7 @@ use wattmesh_protocol::fleet::{Transport, Uptake};
 use wattmesh_protocol::json::Time;
 use wattmesh_protocol::{SeriesKind, timestamp};
 
-use super::orders::Answer;
-use super::{Failure, Operation, Routes, Shared};
+use super::{Answer, Failure, Operation, Routes, Shared, wrong};
 use crate::hub::views::{Glance, ListAgents, ShowLoad, sum_loads};
 use crate::layout::HOME;
 
@@ -135,7 +134,7 @@ pub(super) fn routes() -> Routes {
 
 fn limit(asked: Option<usize>) -> Result<usize, Failure> {
     let limit = Some(asked.unwrap_or(USUAL_LIMIT)).filter(|limit| (1..=MAX_LIMIT).contains(limit));
-    limit.ok_or_else(|| Failure(StatusCode::BAD_REQUEST, anyhow!("`limit` is from 1 to {MAX_LIMIT}")))
+    limit.ok_or_else(|| wrong(anyhow!("`limit` is from 1 to {MAX_LIMIT}")))
 }
 
 pub(crate) fn no_such_meter() -> Failure {

@@ -21,20 +21,18 @@ use wattmesh_protocol::{DAY, Period, timestamp};
 
 use super::access::book::Hash;
 use super::fleet::AgentsFilter;
-use super::orders::Answer;
-use super::{Caller, Failure, Operation, Routes, Shared};
+use super::{Answer, Caller, Failure, NODE_NAME, Operation, Routes, Shared, wrong};
 use crate::fleet::register::{Act, Change};
 use crate::hub::Hub;
 use crate::hub::views::{Glance, ListAgents};
 use crate::layout::HOME;
 
-const NAME: &str = "^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$";
 const MAX_GATEWAYS: usize = 16;
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewEnrolment {
-    #[schemars(regex(pattern = NAME))]
+    #[schemars(regex(pattern = NODE_NAME))]
     pub name: Arc<str>,
     /// As the device reaches them, each `host:port`.
     #[schemars(length(min = 1, max = MAX_GATEWAYS))]
@@ -76,7 +74,7 @@ pub struct Revocation {
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewProfile {
-    #[schemars(regex(pattern = NAME))]
+    #[schemars(regex(pattern = NODE_NAME))]
     pub name: Arc<str>,
     /// An agent must have all of them.
     #[serde(default)]
@@ -106,12 +104,8 @@ pub(super) fn routes() -> Routes {
         .with(Operation::delete("/profiles/{name}", "Withdraw a profile").json(withdraw))
 }
 
-fn bad(cause: anyhow::Error) -> Failure {
-    Failure(StatusCode::BAD_REQUEST, cause)
-}
-
 async fn decide(hub: &Arc<Hub>, caller: Caller, name: Arc<str>, act: Act) -> Result<Change, Failure> {
-    check_name(&name).map_err(bad)?;
+    check_name(&name).map_err(wrong)?;
     let status = if act == Act::Withdraw { StatusCode::NOT_FOUND } else { StatusCode::CONFLICT };
     hub.change_fleet(caller.name, name, act).await?.map_err(|cause| Failure(status, anyhow!(cause)))
 }
@@ -142,7 +136,7 @@ impl NewEnrolment {
 
 async fn invite(State(hub): Shared, caller: Caller, Json(new): Json<NewEnrolment>) -> Answer<Enrolment> {
     caller.require_bearer()?;
-    new.check().map_err(bad)?;
+    new.check().map_err(wrong)?;
     let authority = hub.fleet.issuer().map_err(|cause| Failure(StatusCode::CONFLICT, cause))?.pin.clone();
     let NewEnrolment { name, gateways, length, labels } = new;
     let secret: Secret = (u128::from(random()) << 64 | u128::from(random())).to_le_bytes();
@@ -200,7 +194,7 @@ impl NewProfile {
 }
 
 async fn push(State(hub): Shared, caller: Caller, Json(new): Json<NewProfile>) -> Answer<ProfileStatus> {
-    new.check().map_err(bad)?;
+    new.check().map_err(wrong)?;
     let pushed = decide(&hub, caller, new.name, Act::Push { labels: new.labels, text: new.text }).await?;
     Ok(Json(profile(pushed).context("it is no push")?))
 }

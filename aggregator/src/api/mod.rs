@@ -1,9 +1,10 @@
 //! The HTTP API, and the types that its clients share with it.
 
 pub(crate) mod access;
+mod alerts;
 pub(crate) mod datasets;
+mod failure;
 pub mod fleet;
-mod history;
 pub mod members;
 pub(crate) mod openapi;
 mod orders;
@@ -24,9 +25,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use axum::extract::State;
-use axum::http::StatusCode;
 use axum::middleware::from_fn_with_state;
-use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use serde::Deserialize;
 use serde_json::Value;
@@ -35,17 +34,17 @@ use tokio_rustls::TlsAcceptor;
 pub use types::*;
 use wattmesh_node::identity::public_server_tls;
 use wattmesh_node::metrics::Metrics;
-use wattmesh_protocol::json::AlertJson;
 
 pub use self::access::browser::is_loopback;
 use self::access::gate::{self, Access, Gate};
 pub use self::access::tokens::check_name as check_token_name;
 pub use self::access::{Caller, IssuedToken, NewToken, Role, Token, read_token};
+pub(crate) use self::failure::{Answer, Failure, wrong};
 pub use self::readings::{Labels, ReadingsFilter, ReadingsFormat};
 pub(crate) use self::routes::{Operation, Routes};
 pub use crate::destinations::tls::client as tls_client;
 pub use crate::home::silence::Silence;
-use crate::hub::{Hub, Unavailable};
+use crate::hub::Hub;
 pub use crate::plans::types::{DestinationStatus, NewPlan, PlanChange, PlanStatus, PlanText};
 pub use crate::plans::{Spec as PlanSpec, check_name as check_plan_name};
 
@@ -81,11 +80,10 @@ impl Settings {
 }
 
 fn routes() -> Routes {
-    let alerts = Operation::view("/alerts", "The latest revision of each alert, oldest first");
     Routes::default()
         .with(Operation::view("/openapi.json", "This description").json(description))
         .with(Operation::view("/status", "What is stored, and who is connected").json(status::status))
-        .with(alerts.streams(&["application/jsonl"], history::alerts).of::<AlertJson>())
+        .merge(alerts::routes())
         .merge(fleet::routes())
         .merge(members::routes())
         .merge(readings::routes())
@@ -117,23 +115,4 @@ pub(crate) async fn serve(settings: &Settings, hub: Arc<Hub>, metrics: &Metrics)
         TcpListener::bind(listen).await.with_context(|| format!("cannot serve the API on {listen}"))?;
     actix::spawn(server::run(listener, tls, router, metrics.dropped("connections", "crowded_out")));
     Ok(())
-}
-
-pub(crate) struct Failure(pub StatusCode, pub anyhow::Error);
-
-impl<E: Into<anyhow::Error>> From<E> for Failure {
-    fn from(error: E) -> Self {
-        let error = error.into();
-        let is_passing = error.is::<Unavailable>();
-        Failure(
-            if is_passing { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::INTERNAL_SERVER_ERROR },
-            error,
-        )
-    }
-}
-
-impl IntoResponse for Failure {
-    fn into_response(self) -> Response {
-        (self.0, format!("{:#}", self.1)).into_response()
-    }
 }

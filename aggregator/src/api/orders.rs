@@ -9,13 +9,13 @@ use serde::Deserialize;
 use wattmesh_protocol::Key;
 use wattmesh_protocol::json::AlertJson;
 
-use super::{Ack, Caller, Failure, NewSilence, Operation, Retirement, Routes, Shared, Silence};
+use super::{
+    Ack, Answer, Caller, Failure, NewSilence, Operation, Retirement, Routes, Shared, Silence, wrong,
+};
 use crate::hub::errands::{Acknowledge, EndSilence, Silences};
 use crate::layout::HOME;
 
 const MAX_TEXT: usize = 1000;
-
-pub(super) type Answer<T> = Result<Json<T>, Failure>;
 
 #[derive(Deserialize, JsonSchema)]
 struct AlertPath {
@@ -49,8 +49,7 @@ fn or_refuse<T>(answer: Option<T>, status: StatusCode, refusal: &'static str) ->
 
 pub(super) fn check_text(text: &str) -> Result<(), Failure> {
     if text.is_empty() || text.len() > MAX_TEXT || text.contains(char::is_control) {
-        let cause = anyhow!("a name, a pattern or a comment is one line of 1 to {MAX_TEXT} bytes");
-        return Err(Failure(StatusCode::BAD_REQUEST, cause));
+        return Err(wrong(anyhow!("a name, a pattern or a comment is one line of 1 to {MAX_TEXT} bytes")));
     }
     Ok(())
 }
@@ -61,16 +60,16 @@ async fn acknowledge(
     caller: Caller,
     ack: Option<Json<Ack>>,
 ) -> Answer<AlertJson> {
-    let id = id.parse().map_err(|cause: &'static str| Failure(StatusCode::BAD_REQUEST, anyhow!(cause)))?;
+    let id = id.parse().map_err(|cause: &'static str| wrong(anyhow!(cause)))?;
     let alert = hub.call(HOME, Acknowledge(id, signed(&caller, ack)?)).await?;
     or_refuse(alert.map(AlertJson::from), StatusCode::NOT_FOUND, "no alert with that id is firing")
 }
 
-pub async fn silences(State(hub): Shared) -> Answer<Vec<Silence>> {
+async fn silences(State(hub): Shared) -> Answer<Vec<Silence>> {
     Ok(Json(hub.call(HOME, Silences).await?))
 }
 
-pub async fn silence(State(hub): Shared, caller: Caller, Json(mut new): Json<NewSilence>) -> Answer<Silence> {
+async fn silence(State(hub): Shared, caller: Caller, Json(mut new): Json<NewSilence>) -> Answer<Silence> {
     new.by = Some(caller.sign(new.by)?);
     [&new.meter, &new.channel, &new.comment].into_iter().flatten().try_for_each(|text| check_text(text))?;
     or_refuse(hub.call(HOME, new).await?, StatusCode::CONFLICT, "there are too many silences; end some")
@@ -80,7 +79,7 @@ async fn end_silence(State(hub): Shared, Path(SilencePath { id }): Path<SilenceP
     or_refuse(hub.call(HOME, EndSilence(id)).await?, StatusCode::NOT_FOUND, "no silence has that id")
 }
 
-pub async fn retire(State(hub): Shared, Json(gone): Json<Retirement>) -> Answer<Retirement> {
+async fn retire(State(hub): Shared, Json(gone): Json<Retirement>) -> Answer<Retirement> {
     let is_known = match &gone {
         Retirement::Meter(meter) => hub.call(hub.layout.of_key(Key::of(meter)), gone.clone()).await?,
         // Home comes last: once it has forgotten the agent, a call that failed could not be made again.

@@ -7,8 +7,8 @@ use axum::Json;
 use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 
-use super::orders::{Answer, signed};
-use super::{Ack, Caller, Failure, Operation, Routes, Shared};
+use super::orders::signed;
+use super::{Ack, Answer, Caller, Failure, Operation, Routes, Shared, wrong};
 use crate::hub::Hub;
 use crate::hub::calls::ShowPlans;
 use crate::hub::errands::ChangePlan;
@@ -27,10 +27,6 @@ pub fn routes() -> Routes {
         .with(Operation::post("/plans/{name}/start", "Start a plan").json(start))
         .with(Operation::post("/plans/{name}/stop", "Stop a plan").json(stop))
         .with(Operation::view("/plan-changes", "Who changed the plans, and when").json(changes))
-}
-
-pub(super) fn wrong(cause: anyhow::Error) -> Failure {
-    Failure(StatusCode::BAD_REQUEST, cause)
 }
 
 pub fn unknown(name: &str) -> Failure {

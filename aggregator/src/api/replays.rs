@@ -6,7 +6,6 @@ use anyhow::{Result, bail, ensure};
 use axum::Json;
 use axum::body::Bytes;
 use axum::extract::{Path, State};
-use axum::http::StatusCode;
 use futures_util::future::try_join_all;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -15,7 +14,7 @@ use wattmesh_protocol::delivery::{Parcel, Receipt};
 use wattmesh_protocol::frame::{Frame, MAX_PAYLOAD, Standing};
 use wattmesh_protocol::{Period, SECOND};
 
-use super::{Failure, Operation, Routes, Shared};
+use super::{Answer, Failure, NODE_NAME, Operation, Routes, Shared, wrong};
 use crate::detection::replays::BACKFILL;
 pub use crate::detection::replays::PREFIX;
 use crate::hub::errands::EndReplay;
@@ -28,11 +27,11 @@ pub const MAX_BODY: usize = 2 * MAX_PAYLOAD;
 /// A replay with nothing to send says so this often, or it is taken for dead.
 pub const PULSE: Period = Period(SECOND);
 
-type Receipts = Result<Json<Vec<Receipt>>, Failure>;
+type Receipts = Answer<Vec<Receipt>>;
 
 #[derive(Deserialize, JsonSchema)]
 struct Named {
-    #[schemars(regex(pattern = "^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$"))]
+    #[schemars(regex(pattern = NODE_NAME))]
     name: String,
 }
 
@@ -51,17 +50,17 @@ async fn backfill(State(hub): Shared, body: Bytes) -> Receipts {
     deliver(hub, BACKFILL.into(), body).await
 }
 
-async fn end(State(hub): Shared, Path(Named { name }): Path<Named>) -> Result<Json<()>, Failure> {
+async fn end(State(hub): Shared, Path(Named { name }): Path<Named>) -> Answer<()> {
     Ok(Json(hub.end_replay(sender(&name)?).await?))
 }
 
 fn sender(name: &str) -> Result<Arc<str>, Failure> {
-    check_name(name).map_err(|error| Failure(StatusCode::BAD_REQUEST, error))?;
+    check_name(name).map_err(wrong)?;
     Ok(format!("{PREFIX}{name}").into())
 }
 
 async fn deliver(hub: Arc<Hub>, sender: Arc<str>, body: Bytes) -> Receipts {
-    let frames = decode(body).map_err(|error| Failure(StatusCode::BAD_REQUEST, error))?;
+    let frames = decode(body).map_err(wrong)?;
     Ok(Json(hub.replay(sender, frames).await?))
 }
 

@@ -15,9 +15,8 @@ use wattmesh_analytics::estimate::{self, Estimate, Figure};
 use wattmesh_protocol::json::Time;
 use wattmesh_protocol::{Instant, timestamp};
 
-use super::orders::Answer;
-use super::plans::{unknown, wrong};
-use super::{Failure, Operation, Routes, Shared};
+use super::plans::unknown;
+use super::{Answer, Failure, Operation, Routes, Shared, wrong};
 pub use crate::destinations::ReadingJson;
 use crate::hub::Hub;
 use crate::plans::{Pick, ShowSamples, Summary};

@@ -17,7 +17,7 @@ use wattmesh_topology::view::{Dated, Difference};
 use wattmesh_topology::{Counts, Covers, DEFAULT_GRID, Edit, Entity, Kind, Snapshot, check_grid_name};
 
 use super::openapi::{Input, Sheet};
-use super::{Caller, Failure, Operation, Routes, Shared};
+use super::{Caller, Failure, Operation, Routes, Shared, wrong};
 use crate::grids::{Consult, Matter, Objection, Proposal, Question, Reply, Trail};
 use crate::hub::Hub;
 use crate::layout::HOME;
@@ -175,7 +175,7 @@ pub(super) fn routes() -> Routes {
 }
 
 fn unfit(cause: impl ToString) -> Failure {
-    Failure(StatusCode::BAD_REQUEST, anyhow!(cause.to_string()))
+    wrong(anyhow!(cause.to_string()))
 }
 
 fn millis(at: Option<Instant>) -> Result<Millis, Failure> {

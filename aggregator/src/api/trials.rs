@@ -6,9 +6,8 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use jiff::tz::TimeZone;
 
-use super::orders::Answer;
-use super::plans::{unknown, wrong};
-use super::{Failure, Operation, Routes, Shared};
+use super::plans::unknown;
+use super::{Answer, Failure, Operation, Routes, Shared, wrong};
 use crate::plans::Spec;
 use crate::plans::draft::{self, Draft, Mistake, NewDraft};
 pub use crate::trials::types::*;

@@ -12,6 +12,8 @@ use wattmesh_protocol::{Alert, AlertKind, Millis, Period, Scope};
 
 /// A name, a pattern or a comment.
 pub(crate) const LINE: &str = r"^[^\x00-\x1f\x7f-\x9f]{1,1000}$";
+/// Also that of a profile or a replay.
+pub(crate) const NODE_NAME: &str = "^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$";
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ApiError {

@@ -67,15 +67,10 @@ impl Topics {
 
     /// What correctness needs comes after the user's properties.
     pub fn client(&self) -> Result<ClientConfig> {
-        let mut client = self.connection.client()?;
         // librdkafka would wait a minute for a broker whose machine has gone.
         let defaults =
             [("socket.timeout.ms", "10000"), ("reconnect.backoff.max.ms", "1000"), ("linger.ms", "0")];
-        for (name, value) in defaults {
-            if client.get(name).is_none() {
-                client.set(name, value);
-            }
-        }
+        let mut client = self.connection.client_with(&defaults)?;
         client.set("allow.auto.create.topics", "false").set("group.id", &self.name);
         client.set("enable.auto.commit", "false").set("enable.auto.offset.store", "false");
         Ok(client)

@@ -7,10 +7,9 @@ use axum::extract::{Path, State};
 use axum::routing::get;
 use bytesize::ByteSize;
 use maud::{Markup, html};
-use wattmesh_protocol::SeriesKind;
 
 use super::frame::Page;
-use super::parts::{counted, empty, heading, number};
+use super::parts::{counted, empty, heading, number, series_kind};
 use super::plans::forms::{FORMS, items};
 use super::visit::Visit;
 use crate::api::Failure;
@@ -205,11 +204,6 @@ fn replay(dataset: &Dataset, glimpse: &Glimpse) -> Markup {
 
 fn tables(glimpse: &Glimpse, visit: &Visit) -> Markup {
     let time = |time: jiff::Timestamp, format| visit.format(time.as_millisecond(), format);
-    let kind = |kind| match kind {
-        SeriesKind::Gauge => "level",
-        SeriesKind::Counter => "running total",
-        SeriesKind::Amount => "use per interval",
-    };
     html! {
         section.card #series {
             h2 { @if glimpse.series > glimpse.first_series.len() { "First series" } @else { "Series" } }
@@ -219,7 +213,7 @@ fn tables(glimpse: &Glimpse, visit: &Visit) -> Markup {
                     tbody {
                         @for series in &glimpse.first_series {
                             tr {
-                                td.name { (series.meter) } td { (series.channel) } td { (series.unit) } td { (kind(series.kind)) }
+                                td.name { (series.meter) } td { (series.channel) } td { (series.unit) } td { (series_kind(series.kind)) }
                                 td.number data-label="Readings" { (number(series.readings)) }
                                 td data-label="From" { (time(series.from, "%F %R")) } td data-label="To" { (time(series.to, "%F %R")) }
                             }

@@ -7,8 +7,8 @@ use axum::http::StatusCode;
 use jiff::Timestamp;
 use maud::{Markup, html};
 use serde::Deserialize;
-use wattmesh_chart::Chart;
-use wattmesh_protocol::{Millis, Period, SECOND, TIME_RANGE, timestamp};
+use wattmesh_chart::{Chart, Mark};
+use wattmesh_protocol::{Alert, Millis, Period, SECOND, TIME_RANGE, timestamp};
 
 use super::visit::Visit;
 use crate::api::Failure;
@@ -53,8 +53,18 @@ impl Visit {
         self.with_window(&[("from", &timestamp(start).to_string()), ("to", &timestamp(end).to_string())])
     }
 
-    pub fn with_window(&self, window: &[(&str, &str)]) -> String {
+    fn with_window(&self, window: &[(&str, &str)]) -> String {
         self.changing(&["from", "to", "last"], window)
+    }
+
+    /// An alert on a chart that ends at `end`.
+    pub fn mark(&self, alert: &Alert, end: Millis, link: String) -> Mark {
+        Mark {
+            span: alert.start..alert.end.unwrap_or(end).max(alert.start),
+            severity: alert.severity,
+            title: format!("{}: {}", self.date(alert.start), alert.message),
+            link: Some(link),
+        }
     }
 
     /// Links to choose a span by, each with its name and its window.

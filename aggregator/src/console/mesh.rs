@@ -114,7 +114,7 @@ fn agents(visit: &Visit, filter: &AgentsFilter, listed: &Result<AgentList, Strin
         _ => {
             return empty(
                 "No agent has connected",
-                html! { code { "wattmesh enrol NAME" } " makes a token for one." },
+                html! { code { "wattmesh enrol NAME --upstream HOST:PORT" } " makes a token for one." },
             );
         }
     };

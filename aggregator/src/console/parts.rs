@@ -2,6 +2,7 @@
 
 use maud::{Markup, Render, html};
 use serde::Serialize;
+use wattmesh_protocol::SeriesKind;
 
 /// A page's title, a line under it, and what stands to its right.
 pub fn heading(title: &str, remark: impl Render, actions: Markup) -> Markup {
@@ -23,6 +24,14 @@ pub fn number(count: u64) -> String {
 /// `1 meter`, or `1,200 meters`.
 pub fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", number(count), if count == 1 { "" } else { "s" })
+}
+
+pub fn series_kind(kind: SeriesKind) -> &'static str {
+    match kind {
+        SeriesKind::Gauge => "level",
+        SeriesKind::Counter => "running total",
+        SeriesKind::Amount => "amount per interval",
+    }
 }
 
 /// A path with a query, which is a struct or a list of pairs.

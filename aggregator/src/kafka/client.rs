@@ -12,9 +12,14 @@ use rdkafka::types::RDKafkaConfRes;
 use super::Connection;
 
 impl Connection {
-    /// Reads `property_files` anew each time.
     pub fn client(&self) -> Result<ClientConfig> {
+        self.client_with(&[])
+    }
+
+    /// The user's properties outrank the `defaults`. It reads `property_files` anew each time.
+    pub fn client_with(&self, defaults: &[(&str, &str)]) -> Result<ClientConfig> {
         let mut client = ClientConfig::new();
+        defaults.iter().for_each(|&(name, value)| _ = client.set(name, value));
         // The `Logger` decides what is shown.
         client.set_log_level(RDKafkaLogLevel::Debug);
         client.set("client.id", "wattmesh").set("bootstrap.servers", self.to_string());

@@ -12,8 +12,7 @@ use wattmesh_protocol::timestamp;
 use super::book::{Book, Change, Hash};
 use super::gate::SharedGate;
 use super::{Caller, IssuedToken, NewToken, ROOT, Token, encode};
-use crate::api::orders::Answer;
-use crate::api::{Failure, Operation, Routes, Shared};
+use crate::api::{Answer, Failure, Operation, Routes, Shared, wrong};
 use crate::hub::errands::Errand;
 use crate::layout::HOME;
 use crate::partition::command::Command;
@@ -53,7 +52,7 @@ async fn create(
     Json(NewToken { name, role, length }): Json<NewToken>,
 ) -> Answer<IssuedToken> {
     caller.require_bearer()?;
-    check_name(&name).map_err(|cause| Failure(StatusCode::BAD_REQUEST, cause))?;
+    check_name(&name).map_err(wrong)?;
     let random = generate::<[u8; 32]>(&SystemRandom::new()).map_err(|_| anyhow!("there is no randomness"))?;
     let (secret, now) = (format!("{PREFIX}{}", encode(&random.expose())), clock::wall());
     let expires = length.map(|length| timestamp(now + length.0));

@@ -148,12 +148,7 @@ fn clock(
         title: format!("{}: a new version", visit.date(time)),
         link: Some(as_of(visit, time)),
     };
-    let event = |alert: &Alert| Mark {
-        span: alert.start..alert.end.unwrap_or(span.end).max(alert.start),
-        severity: alert.severity,
-        title: format!("{}: {}", visit.date(alert.start), alert.message),
-        link: Some(as_of(visit, alert.start)),
-    };
+    let event = |alert: &Alert| visit.mark(alert, span.end, as_of(visit, alert.start));
     let marks: Vec<_> =
         drawing.versions.iter().map(version).chain(drawing.events.iter().map(event)).collect();
     let spans = [

@@ -10,7 +10,7 @@ use maud::{Markup, html};
 use serde::Deserialize;
 use wattmesh_analytics::wording::quantity;
 use wattmesh_chart::{Chart, Mark};
-use wattmesh_protocol::{Alert, AlertId, DAY, HOUR, Millis, Scope, SeriesKind, timestamp};
+use wattmesh_protocol::{Alert, AlertId, DAY, HOUR, Millis, Scope, timestamp};
 
 use super::study::Study;
 use crate::api::fleet::{ChannelStatus, MeterStatus, no_such_meter};
@@ -18,7 +18,7 @@ use crate::api::{Failure, Shared};
 use crate::console::alerts::{self, silences};
 use crate::console::frame::Page;
 use crate::console::graph::{Window, graph};
-use crate::console::parts::{counted, empty, link, number};
+use crate::console::parts::{counted, empty, link, number, series_kind};
 use crate::console::visit::Visit;
 use crate::hub::Hub;
 use crate::layout::HOME;
@@ -58,12 +58,7 @@ impl Scene {
         let (study, found) = tokio::join!(study, hub.call(HOME, search));
         let concerns =
             |alert: &&Alert| alert.channel == channel.name || matches!(alert.scope, Scope::Many { .. });
-        let mark = |alert: &Alert| Mark {
-            span: alert.start..alert.end.unwrap_or(span.end).max(alert.start),
-            severity: alert.severity,
-            title: format!("{}: {}", visit.date(alert.start), alert.message),
-            link: Some(alerts::address(alert)),
-        };
+        let mark = |alert: &Alert| visit.mark(alert, span.end, alerts::address(alert));
         let marks = found?.alerts.iter().filter(concerns).map(mark).collect();
         Ok(Scene { study: study?, marks, title: format!("{} of {meter}", channel.name), span })
     }
@@ -195,11 +190,7 @@ fn channels(visit: &Visit, meter: &MeterStatus, shown: &ChannelStatus) -> Markup
                             a href=(address(channel)) { (channel.name) }
                             @if meter.channels.len() > 1 && std::ptr::eq(channel, shown) { " " span.badge.active { "charted" } }
                         }
-                        td.faint.minor { (match channel.kind {
-                            SeriesKind::Gauge => "level",
-                            SeriesKind::Counter => "running total",
-                            SeriesKind::Amount => "amount per interval",
-                        }) }
+                        td.faint.minor { (series_kind(channel.kind)) }
                         td.number { @if let Some(value) = channel.value { (quantity(value, &channel.unit)) } }
                         td.faint { (visit.ago(channel.last.as_millisecond())) }
                         td.faint.minor { (visit.time(channel.first.as_millisecond())) }

@@ -105,11 +105,9 @@ fn is_about_the_record(code: RDKafkaErrorCode) -> bool {
 impl Producer {
     pub fn new(settings: &Settings, connection: &Connection) -> Result<Producer> {
         connection.check()?;
-        let mut config = connection.client()?;
         // The partitioner of Java's clients, so that other topics keyed by meter line up with this one.
-        let partitioner = config.get("partitioner").unwrap_or("murmur2_random").to_string();
+        let mut config = connection.client_with(&[("partitioner", "murmur2_random")])?;
         config
-            .set("partitioner", partitioner)
             .set("acks", "all")
             .set("enable.idempotence", "true")
             .set("message.timeout.ms", ANSWER_WITHIN.as_millis().to_string())

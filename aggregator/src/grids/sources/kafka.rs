@@ -21,13 +21,9 @@ type Handover = (Message, oneshot::Sender<()>);
 
 pub(super) async fn read(connection: &Connection, intake: &Intake) -> Result<()> {
     let Source { topic, session, .. } = &intake.source;
-    let mut client = connection.client()?;
     // A real broker's least, which is how long a node that was killed holds up the next.
-    for (name, value) in [("session.timeout.ms", "6000"), ("heartbeat.interval.ms", "1000")] {
-        if client.get(name).is_none() {
-            client.set(name, value);
-        }
-    }
+    let mut client =
+        connection.client_with(&[("session.timeout.ms", "6000"), ("heartbeat.interval.ms", "1000")])?;
     client.set("group.id", session).set("enable.auto.commit", "false").set("auto.offset.reset", "earliest");
     client.set("allow.auto.create.topics", "false").set("topic.metadata.refresh.interval.ms", "10000");
     client.set("queued.max.messages.kbytes", "1024");
