@@ -3,8 +3,8 @@
 use std::io::{self, BufRead, BufWriter, Write};
 
 use anyhow::{Context, Result};
-use jiff::Timestamp;
 use wattmesh_aggregator::api::AlertsFilter;
+use wattmesh_analytics::wording::length;
 use wattmesh_formats::output::cell;
 use wattmesh_protocol::json::AlertJson;
 
@@ -70,7 +70,9 @@ impl Format {
         match self {
             Format::Table => {
                 let start = alert.start.strftime("%F %R").to_string();
-                let lasted = alert.end.map_or("firing".into(), |end| length(alert.start, end));
+                let lasted = alert.end.map_or("firing".into(), |end| {
+                    length(end.as_millisecond() - alert.start.as_millisecond())
+                });
                 table_row(
                     out,
                     [&start, &lasted, severity, kind, &alert.id, &(remarks(alert) + &alert.message)],
@@ -94,11 +96,12 @@ impl Format {
     }
 }
 
+/// Alerts are printed as they come, so the widths are fixed.
 fn table_row(
     out: &mut impl Write,
     [start, lasted, severity, kind, id, message]: [&str; 6],
 ) -> io::Result<()> {
-    writeln!(out, "{start:16}  {lasted:>7}  {severity:8}  {kind:14}  {id:16}  {message}")
+    writeln!(out, "{start:16}  {lasted:>8}  {severity:8}  {kind:14}  {id:16}  {message}")
 }
 
 fn remarks(alert: &AlertJson) -> String {
@@ -108,13 +111,4 @@ fn remarks(alert: &AlertJson) -> String {
 
 fn or_empty(value: Option<impl ToString>) -> String {
     value.map(|value| value.to_string()).unwrap_or_default()
-}
-
-fn length(start: Timestamp, end: Timestamp) -> String {
-    match end.duration_since(start).as_secs() {
-        seconds @ ..120 => format!("{seconds} s"),
-        seconds @ ..7200 => format!("{} min", seconds / 60),
-        seconds @ ..172_800 => format!("{} h", seconds / 3600),
-        seconds => format!("{} d", seconds / 86_400),
-    }
 }

@@ -38,6 +38,10 @@ impl Client {
         self.call(Method::GET, format!("{path}?{}", serde_urlencoded::to_string(filter)?), Vec::new())
     }
 
+    pub fn fetch<T: DeserializeOwned>(&self, path: &str, filter: &impl Serialize) -> Result<T> {
+        Ok(serde_json::from_reader(self.get(path, filter)?)?)
+    }
+
     pub fn post<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Result<T> {
         self.post_bytes(path, serde_json::to_vec(body)?)
     }
@@ -67,7 +71,7 @@ impl Client {
     }
 
     pub fn status(&self) -> Result<Status> {
-        Ok(serde_json::from_reader(self.get("status", &())?)?)
+        self.fetch("status", &())
     }
 }
 

@@ -1,5 +1,6 @@
 //! `wattmesh doctor`.
 
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
@@ -43,7 +44,7 @@ impl Doctor {
             }
         });
         if cli.exists() {
-            println!("the mesh");
+            writeln!(io::stdout(), "the mesh")?;
             match Settings::load(&cli).and_then(|settings| Client::new(&settings)?.status()) {
                 Ok(status) => examine(&status, &mut checkup),
                 Err(error) => checkup.problem(

@@ -1,5 +1,6 @@
 //! `wattmesh fleet` and `wattmesh revoke`.
 
+use std::collections::BTreeSet;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -13,8 +14,8 @@ use wattmesh_node::identity::check_name;
 use wattmesh_protocol::fleet::{Labels, Refusal, Uptake};
 
 use crate::client::Client;
-use crate::status::Format;
-use crate::table::table;
+use crate::query::pair;
+use crate::table::{Format, print, table};
 
 #[derive(clap::Subcommand)]
 pub enum Revoke {
@@ -35,7 +36,7 @@ pub enum Fleet {
         /// A plan with no destinations
         file: PathBuf,
         /// May be repeated [default: every agent with [fleet]]
-        #[arg(long, value_name = "NAME=VALUE", value_parser = label)]
+        #[arg(long, value_name = "NAME=VALUE", value_parser = pair)]
         label: Vec<(String, String)>,
     },
     /// Remove a profile. Its agents take the next that fits, or else their own stages
@@ -52,10 +53,6 @@ pub enum Fleet {
     },
 }
 
-pub fn label(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or("expected NAME=VALUE")
-}
-
 fn named(member: &Member) -> String {
     match member {
         Member::Agent(name) => format!("agent {name}"),
@@ -70,7 +67,7 @@ impl Revoke {
             Revoke::Agent { name } => Member::Agent(name),
             Revoke::Gateway { name } => Member::Gateway(name),
             Revoke::List => {
-                let revoked: Vec<Revocation> = serde_json::from_reader(client.get("revocations", &())?)?;
+                let revoked: Vec<Revocation> = client.fetch("revocations", &())?;
                 let line = |one: &Revocation| {
                     writeln!(out, "{}, at {:.0} by {}", named(&one.member), one.time, one.by)
                 };
@@ -89,8 +86,6 @@ impl Revoke {
 impl Fleet {
     pub fn run(self, client: &Client) -> Result<()> {
         let mut out = io::stdout().lock();
-        let profiles =
-            || anyhow::Ok(serde_json::from_reader::<_, Vec<ProfileStatus>>(client.get("profiles", &())?)?);
         match self {
             Fleet::Push { name, file, label } => {
                 let new = NewProfile {
@@ -110,36 +105,29 @@ impl Fleet {
                 client.delete::<()>(&format!("profiles/{name}"))?;
                 writeln!(out, "Withdrew {name}.")?;
             }
-            Fleet::Profiles { format: Format::Json } => {
-                writeln!(out, "{}", serde_json::to_string(&profiles()?)?)?
-            }
-            Fleet::Profiles { .. } => {
-                let row = |ProfileStatus { name, version, labels, time, by, .. }| {
+            Fleet::Profiles { format } => {
+                let profiles: Vec<ProfileStatus> = client.fetch("profiles", &())?;
+                let row = |ProfileStatus { name, version, labels, time, by, .. }: &ProfileStatus| {
                     [
                         name.to_string(),
                         version.to_string(),
                         format!("{time:.0}"),
                         by.to_string(),
-                        listed(&labels),
+                        listed(labels),
                     ]
                 };
-                write!(
-                    out,
-                    "{}",
-                    table(["NAME", "VERSION", "PUSHED", "BY", "LABELS"], profiles()?.into_iter().map(row))
-                )?;
+                print(format, &profiles, || {
+                    table(["NAME", "VERSION", "PUSHED", "BY", "LABELS"], profiles.iter().map(row))
+                })?;
             }
-            Fleet::Agents { format: Format::Json } => {
-                writeln!(out, "{}", serde_json::to_string(&agents(client)?)?)?
-            }
-            Fleet::Agents { .. } => {
-                let (profiles, head) =
-                    (profiles()?, ["AGENT", "LINK", "TRAFFIC", "CERTIFICATE", "LABELS", "RUNS"]);
-                write!(
-                    out,
-                    "{}",
-                    table(head, agents(client)?.into_iter().map(|agent| describe(agent, &profiles)))
-                )?;
+            Fleet::Agents { format } => {
+                let (agents, profiles): (_, Vec<_>) = (agents(client)?, client.fetch("profiles", &())?);
+                let revoked: Vec<Revocation> = client.fetch("revocations", &())?;
+                let revoked = revoked.into_iter().map(|one| one.member).collect();
+                let rows = agents.iter().map(|agent| describe(agent, &profiles, &revoked));
+                print(format, &agents, || {
+                    table(["AGENT", "LINK", "TRAFFIC", "CERTIFICATE", "LABELS", "RUNS"], rows)
+                })?;
             }
         }
         Ok(())
@@ -149,19 +137,19 @@ impl Fleet {
 fn agents(client: &Client) -> Result<Vec<AgentContact>> {
     let (mut all, mut filter) = (Vec::new(), AgentsFilter { limit: Some(1000), ..AgentsFilter::default() });
     loop {
-        let AgentList { agents, next } = serde_json::from_reader(client.get("agents", &filter)?)?;
+        let AgentList { agents, next } = client.fetch("agents", &filter)?;
         all.extend(agents);
         let Some(next) = next else { return Ok(all) };
         filter.after = Some(next);
     }
 }
 
-fn describe(agent: AgentContact, profiles: &[ProfileStatus]) -> [String; 6] {
+fn describe(agent: &AgentContact, profiles: &[ProfileStatus], revoked: &BTreeSet<Member>) -> [String; 6] {
     let version = |number: u64| match profiles.iter().find(|profile| profile.version == number) {
         Some(profile) => format!("{}, version {number}", profile.name),
         None => format!("version {number}, which is outdated"),
     };
-    let (labels, runs) = match agent.fleet {
+    let (labels, runs) = match agent.fleet.clone() {
         None => ("-".into(), "-".into()),
         Some(Uptake { labels, applied, refused }) => {
             let refusal =
@@ -169,8 +157,11 @@ fn describe(agent: AgentContact, profiles: &[ProfileStatus]) -> [String; 6] {
             (listed(&labels), applied.map_or("its own stages".into(), version) + &refusal.unwrap_or_default())
         }
     };
-    let link =
-        if agent.offline { Some("offline".into()) } else { agent.transport.map(|over| over.to_string()) };
+    let link = match agent.transport {
+        _ if revoked.contains(&Member::Agent(agent.name.clone())) => Some("revoked".into()),
+        _ if agent.offline => Some("offline".into()),
+        transport => transport.map(|over| over.to_string()),
+    };
     let expires = agent.certificate_expires.map(|end| end.strftime("until %F").to_string());
     let [link, expires] = [link, expires].map(|known| known.unwrap_or("-".into()));
     [agent.name.to_string(), link, DecimalBytes(agent.bytes).to_string(), expires, labels, runs]

@@ -11,7 +11,7 @@ use wattmesh_protocol::json::AlertJson;
 use wattmesh_protocol::{AlertId, AlertKind, Period};
 
 use crate::client::Client;
-use crate::status::Format;
+use crate::table::{Format, print, table};
 
 #[derive(clap::Subcommand)]
 pub enum Order {
@@ -73,11 +73,9 @@ impl Order {
                 writeln!(out, "Silenced until {end:.0}. To end it sooner: wattmesh alerts unsilence {id}")?;
             }
             Order::Silences { format } => {
-                let silences: Vec<Silence> = serde_json::from_reader(client.get("silences", &())?)?;
-                match format {
-                    Format::Json => writeln!(out, "{}", serde_json::to_string(&silences)?)?,
-                    Format::Table => write_table(&mut out, &silences)?,
-                }
+                let silences: Vec<Silence> = client.fetch("silences", &())?;
+                let header = ["ID", "UNTIL (UTC)", "METER", "CHANNEL", "KIND", "BY", "COMMENT"];
+                print(format, &silences, || table(header, silences.iter().map(row)))?;
             }
             Order::Unsilence { id } => {
                 let Silence { id, .. } = client.delete(&format!("silences/{id}"))?;
@@ -88,16 +86,11 @@ impl Order {
     }
 }
 
-fn write_table(out: &mut impl Write, silences: &[Silence]) -> io::Result<()> {
-    let mut row = |[id, until, meter, channel, kind, by, comment]: [&str; 7]| {
-        writeln!(out, "{id:>4}  {until:16}  {meter:16}  {channel:10}  {kind:14}  {by:10}  {comment}")
-    };
-    row(["ID", "UNTIL (UTC)", "METER", "CHANNEL", "KIND", "BY", "COMMENT"])?;
-    silences.iter().try_for_each(|Silence { id, meter, channel, kind, by, comment, end, .. }| {
-        let [meter, channel] = [meter, channel].map(|pattern| pattern.as_deref().unwrap_or("*"));
-        let (kind, until) = (kind.map_or("*", AlertKind::name), end.strftime("%F %R").to_string());
-        row([&id.to_string(), &until, meter, channel, kind, by, comment.as_deref().unwrap_or_default()])
-    })
+fn row(Silence { id, meter, channel, kind, by, comment, end, .. }: &Silence) -> [String; 7] {
+    let [meter, channel] = [meter, channel].map(|pattern| pattern.as_deref().unwrap_or("*"));
+    let (kind, until) = (kind.map_or("*", AlertKind::name), end.strftime("%F %R").to_string());
+    [&id.to_string(), &until, meter, channel, kind, by, comment.as_deref().unwrap_or_default()]
+        .map(String::from)
 }
 
 #[derive(clap::Subcommand)]

@@ -58,7 +58,7 @@ pub struct Readings {
     #[arg(long, value_name = "NAME")]
     pub channel: Option<String>,
     /// Only series with this label; it may be given several times
-    #[arg(long, value_name = "NAME=VALUE", value_parser = label)]
+    #[arg(long, value_name = "NAME=VALUE", value_parser = pair)]
     pub label: Vec<(String, String)>,
 }
 
@@ -66,8 +66,8 @@ fn instant(text: &str) -> Result<Timestamp, &'static str> {
     text.parse::<Instant>().map(Into::into)
 }
 
-fn label(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or("expected NAME=VALUE")
+pub fn pair(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or("it has no `=`")
 }
 
 impl Readings {

@@ -59,7 +59,9 @@ impl std::fmt::Display for Api {
 
 impl Settings {
     pub fn authority(&self) -> Result<&AuthorityFiles> {
-        self.authority.as_ref().context("the settings have no [authority]")
+        self.authority
+            .as_ref()
+            .context("the settings have no [authority]; use the cli.toml that `wattmesh init` wrote")
     }
 
     pub fn load(path: &Path) -> Result<Settings> {

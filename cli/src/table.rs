@@ -1,4 +1,20 @@
-//! Tables for a terminal.
+//! An answer as a table for a terminal, or as JSON.
+
+use std::io::{self, Write};
+
+use anyhow::Result;
+use serde::Serialize;
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Format {
+    Table,
+    Json,
+}
+
+pub fn print(format: Format, value: &impl Serialize, as_table: impl FnOnce() -> String) -> Result<()> {
+    let text = if format == Format::Json { serde_json::to_string(value)? + "\n" } else { as_table() };
+    Ok(io::stdout().write_all(text.as_bytes())?)
+}
 
 /// Each column is as wide as its widest cell.
 pub fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {

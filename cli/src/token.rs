@@ -9,7 +9,7 @@ use wattmesh_aggregator::api::{IssuedToken, NewToken, Role, Token, check_token_n
 use wattmesh_protocol::Period;
 
 use crate::client::Client;
-use crate::status::Format;
+use crate::table::{Format, print, table};
 
 #[derive(clap::Subcommand)]
 pub enum Tokens {
@@ -51,11 +51,9 @@ impl Tokens {
                 writeln!(out, "{secret}")?;
             }
             Tokens::List { format } => {
-                let tokens: Vec<Token> = serde_json::from_reader(client.get("tokens", &())?)?;
-                match format {
-                    Format::Json => writeln!(out, "{}", serde_json::to_string(&tokens)?)?,
-                    Format::Table => write_table(&mut out, &tokens)?,
-                }
+                let tokens: Vec<Token> = client.fetch("tokens", &())?;
+                let header = ["NAME", "ROLE", "CREATED (UTC)", "EXPIRES", "CREATED BY"];
+                print(format, &tokens, || table(header, tokens.iter().map(row)))?;
             }
             Tokens::Revoke { name } => {
                 check_token_name(&name)?;
@@ -67,17 +65,11 @@ impl Tokens {
     }
 }
 
-fn write_table(out: &mut impl Write, tokens: &[Token]) -> io::Result<()> {
-    let mut row = |[name, role, created, expires, by]: [&str; 5]| {
-        writeln!(out, "{name:20}  {role:6}  {created:16}  {expires:16}  {by}")
-    };
-    row(["NAME", "ROLE", "CREATED (UTC)", "EXPIRES", "CREATED BY"])?;
+fn row(Token { name, role, created, created_by, expires }: &Token) -> [String; 5] {
     let minute = |time: &Timestamp| time.strftime("%F %R").to_string();
-    tokens.iter().try_for_each(|Token { name, role, created, created_by, expires }| {
-        let expires = match expires {
-            Some(end) if *end <= Timestamp::now() => "expired".into(),
-            end => end.as_ref().map_or("never".into(), minute),
-        };
-        row([name, &role.to_string(), &minute(created), &expires, created_by])
-    })
+    let expires = match expires {
+        Some(end) if *end <= Timestamp::now() => "expired".into(),
+        end => end.as_ref().map_or("never".into(), minute),
+    };
+    [name.to_string(), role.to_string(), minute(created), expires, created_by.to_string()]
 }

@@ -6,13 +6,11 @@ use anyhow::Result;
 use wattmesh_aggregator::api::trials::{self, Count, NewBacktest, Pair, Readings};
 use wattmesh_protocol::json::AlertJson;
 
-use super::show::print;
 use crate::client::Client;
 use crate::input::counted;
 use crate::query::{self, Selection};
 use crate::read::load_plan;
-use crate::status::Format;
-use crate::table::table;
+use crate::table::{Format, print, table};
 
 #[derive(clap::Args)]
 pub struct Backtest {

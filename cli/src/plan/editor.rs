@@ -10,8 +10,7 @@ use wattmesh_aggregator::api::PlanText;
 use crate::client::Client;
 
 pub fn run(client: &Client, name: &str, by: Option<String>) -> Result<()> {
-    let PlanText { revision, text } =
-        serde_json::from_reader(client.get(&format!("plans/{name}/text"), &())?)?;
+    let PlanText { revision, text } = client.fetch(&format!("plans/{name}/text"), &())?;
     // Only its owner can read it, since a plan may hold secrets.
     let mut draft = tempfile::Builder::new().prefix(&format!("{name}-")).suffix(".toml").tempfile()?;
     draft.write_all(text.as_bytes())?;

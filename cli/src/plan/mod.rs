@@ -15,7 +15,7 @@ use wattmesh_aggregator::api::{Ack, NewPlan, PlanChange, PlanSpec, check_plan_na
 
 use crate::client::Client;
 use crate::orders::Who;
-use crate::status::Format;
+use crate::table::Format;
 
 #[derive(clap::Subcommand)]
 pub enum Plan {

@@ -7,13 +7,11 @@ use wattmesh_aggregator::api::samples::{
 use wattmesh_analytics::estimate::Figure;
 
 use super::OfWindow;
-use super::show::print;
 use crate::client::Client;
-use crate::status::Format;
-use crate::table::table;
+use crate::table::{Format, print, table};
 
 pub fn windows(client: &Client, name: &str, format: Format) -> Result<()> {
-    let windows: Vec<Window> = serde_json::from_reader(client.get(&format!("plans/{name}/samples"), &())?)?;
+    let windows: Vec<Window> = client.fetch(&format!("plans/{name}/samples"), &())?;
     let row = |Window { start, end, seen, sampled }: &Window| {
         [start.to_string(), end.to_string(), seen.to_string(), sampled.to_string()]
     };
@@ -22,8 +20,7 @@ pub fn windows(client: &Client, name: &str, format: Format) -> Result<()> {
 
 pub fn sample(client: &Client, OfWindow { name, window, format }: OfWindow) -> Result<()> {
     let window: String = window.bytes().map(|byte| format!("%{byte:02X}")).collect();
-    let sample: WindowSample =
-        serde_json::from_reader(client.get(&format!("plans/{name}/samples/{window}"), &())?)?;
+    let sample: WindowSample = client.fetch(&format!("plans/{name}/samples/{window}"), &())?;
     let row = |ReadingJson { meter, channel, time, value, unit, flags, weight }: &ReadingJson<'_>| {
         let value = value.map_or(String::new(), |value| value.to_string());
         [
@@ -43,7 +40,7 @@ pub fn sample(client: &Client, OfWindow { name, window, format }: OfWindow) -> R
 }
 
 pub fn estimate(client: &Client, name: &str, filter: &EstimatesFilter, format: Format) -> Result<()> {
-    let found: Estimates = serde_json::from_reader(client.get(&format!("plans/{name}/estimates"), filter)?)?;
+    let found: Estimates = client.fetch(&format!("plans/{name}/estimates"), filter)?;
     print(format, &found, || {
         let interval = format!("{}% INTERVAL", round(found.confidence * 100.0));
         let header = ["CHANNEL", "UNIT", "SAMPLED", "FIGURE", "ESTIMATE", &interval];

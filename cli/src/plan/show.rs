@@ -1,20 +1,18 @@
 //! `wattmesh plan list`, `show` and `log`.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::time::Duration;
 
 use anyhow::Result;
-use serde::Serialize;
 use wattmesh_aggregator::api::{DestinationStatus, PlanChange, PlanStatus};
 
 use crate::client::Client;
-use crate::status::Format;
-use crate::table::table;
+use crate::table::{Format, print, table};
 
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[J";
 
 pub fn list(client: &Client, format: Format) -> Result<()> {
-    let plans: Vec<PlanStatus> = serde_json::from_reader(client.get("plans", &())?)?;
+    let plans: Vec<PlanStatus> = client.fetch("plans", &())?;
     let row = |plan: &PlanStatus| {
         let stages: Vec<_> = plan.stages.iter().map(|stage| stage.kind.as_str()).collect();
         let destinations: Vec<_> = plan.destinations.iter().map(|one| one.kind.as_str()).collect();
@@ -35,7 +33,7 @@ pub fn list(client: &Client, format: Format) -> Result<()> {
 pub fn plan(client: &Client, name: &str, watch: bool, format: Format) -> Result<()> {
     let clear = if watch && io::stdout().is_terminal() { CLEAR_SCREEN } else { "" };
     loop {
-        let plan: PlanStatus = serde_json::from_reader(client.get(&format!("plans/{name}"), &())?)?;
+        let plan: PlanStatus = client.fetch(&format!("plans/{name}"), &())?;
         print(format, &plan, || format!("{clear}{}", describe(&plan)))?;
         if !watch {
             return Ok(());
@@ -45,7 +43,7 @@ pub fn plan(client: &Client, name: &str, watch: bool, format: Format) -> Result<
 }
 
 pub fn log(client: &Client, name: Option<&str>, format: Format) -> Result<()> {
-    let mut changes: Vec<PlanChange> = serde_json::from_reader(client.get("plan-changes", &())?)?;
+    let mut changes: Vec<PlanChange> = client.fetch("plan-changes", &())?;
     changes.retain(|change| name.is_none_or(|name| name == change.plan));
     let row = |PlanChange { number, time, plan, action, by }| {
         [number.to_string(), format!("{time:.0}"), plan, action, by]
@@ -53,11 +51,6 @@ pub fn log(client: &Client, name: Option<&str>, format: Format) -> Result<()> {
     print(format, &changes, || {
         table(["CHANGE", "TIME", "PLAN", "ACTION", "BY"], changes.iter().cloned().map(row))
     })
-}
-
-pub fn print(format: Format, value: &impl Serialize, as_table: impl FnOnce() -> String) -> Result<()> {
-    let text = if format == Format::Json { serde_json::to_string(value)? + "\n" } else { as_table() };
-    Ok(io::stdout().write_all(text.as_bytes())?)
 }
 
 fn describe(plan: &PlanStatus) -> String {

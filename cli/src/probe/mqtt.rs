@@ -9,7 +9,8 @@ use wattmesh_formats::points::presets::Preset;
 use wattmesh_node::mqtt::{BrokerUrl, Heard, Listener, Mqtt, Publish};
 use wattmesh_protocol::{Catalog, Series};
 
-use super::{Found, Probe, quoted};
+use super::{Found, Probe, quoted, value_line};
+use crate::input::counted;
 
 const MAX_SERIES: usize = 2000;
 const MAX_OTHERS: usize = 10;
@@ -94,10 +95,7 @@ impl Survey {
         let series = self.catalog.as_mut_slice();
         let line = |(&index, &(value, is_retained)): (&usize, &(f64, bool))| {
             let Series { meter, channel, unit, .. } = &series[index];
-            format!(
-                "{meter:<16} {channel:<22} {value:>14} {unit}{}",
-                if is_retained { " (retained)" } else { "" }
-            )
+            value_line(meter, channel, value, unit) + if is_retained { " (retained)" } else { "" }
         };
         let mut values: Vec<_> = self.values.iter().map(line).collect();
         values.sort();
@@ -110,11 +108,7 @@ impl Survey {
             ));
         }
         let presets: Vec<_> = self.topics.keys().map(|preset| preset.name()).collect();
-        let mut what = format!(
-            "{meters} device{} ({}) on {url}",
-            if meters == 1 { "" } else { "s" },
-            presets.join(", ")
-        );
+        let mut what = format!("{} ({}) on {url}", counted(meters as u64, "device"), presets.join(", "));
         if let Some((topic, numbers)) = self.others.first_key_value().filter(|_| tables.is_empty()) {
             let field = |(field, _): &(String, f64)| match &**field {
                 "" => "  { channel = \"value\" },\n".into(),

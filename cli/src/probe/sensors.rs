@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use wattmesh_agent::live::sensors::{Family, Sample};
 
 use super::{Found, quoted, value_line};
+use crate::input::counted;
 
 pub fn probe(folder: &Path) -> Result<Found> {
     let folder = std::path::absolute(folder)?;
@@ -33,6 +34,6 @@ pub fn probe(folder: &Path) -> Result<Found> {
         }
     }
     ensure!(!tables.is_empty(), "no IIO, hwmon or 1-Wire sensor is listed in {}: try /sys", folder.display());
-    let what = format!("{} sensor{}", tables.len(), if tables.len() == 1 { "" } else { "s" });
+    let what = counted(tables.len() as u64, "sensor");
     Ok(Found { what, values, toml: tables.join("\n") })
 }

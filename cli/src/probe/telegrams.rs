@@ -94,7 +94,7 @@ fn found(probe: &Probe, kind: Kind, port: &Port, baud: u32, telegram: &Telegram)
 }
 
 /// `ttyUSB0` may be `ttyUSB1` after a replug, whereas udev's link is named after the cable.
-pub fn lasting_name(port: &Path) -> Result<PathBuf> {
+fn lasting_name(port: &Path) -> Result<PathBuf> {
     let device = port.canonicalize()?;
     let mut links =
         std::fs::read_dir("/dev/serial/by-id").into_iter().flatten().flatten().map(|link| link.path());

@@ -63,10 +63,8 @@ enum Method {
     Interpolation,
 }
 
-fn name(text: &str) -> Result<String, &'static str> {
-    check_name(text)
-        .map(|()| text.into())
-        .or(Err("use up to 63 lower-case letters, digits and inner hyphens"))
+fn name(text: &str) -> Result<String> {
+    check_name(text).map(|()| text.into())
 }
 
 fn positive(text: &str) -> Result<f64, &'static str> {

@@ -16,7 +16,7 @@ use wattmesh_protocol::fleet::{Labels, check_labels};
 use super::folder::Folder;
 use super::{example, issue, list};
 use crate::client::Client;
-use crate::fleet::label;
+use crate::query::pair;
 use crate::settings::Settings;
 
 #[derive(clap::Args)]
@@ -36,7 +36,7 @@ pub struct Enrol {
     #[arg(long)]
     managed: bool,
     /// What those plans find it by; implies --managed, and may be repeated
-    #[arg(long, value_name = "NAME=VALUE", value_parser = label)]
+    #[arg(long, value_name = "NAME=VALUE", value_parser = pair)]
     label: Vec<(String, String)>,
     /// In place of a token, write a key and settings to this folder, for you to move. Gateways and aggregators
     /// always get one [default for them: NAME]

@@ -13,7 +13,8 @@ use wattmesh_topology::{Edit, Snapshot, Value};
 
 use super::{Output, tables};
 use crate::client::Client;
-use crate::status::Format;
+use crate::query::pair;
+use crate::table::Format;
 
 #[derive(clap::Subcommand)]
 pub enum Change {
@@ -80,10 +81,6 @@ pub struct Terms {
     dry_run: bool,
     #[command(flatten)]
     output: Output,
-}
-
-fn pair(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or("it has no `=`")
 }
 
 fn value(name: &str, text: &str) -> Option<Value> {

@@ -68,8 +68,8 @@ impl Import {
             import.postgres(&Database { url, password, ca_file }, &query)?;
         }
         let (content, report) = import.finish(|| {
-            let stored = client.get("topology", &AsOf { grid: grid.clone(), at: terms.at })?;
-            let Snapshot { vertices, .. } = serde_json::from_reader(stored)?;
+            let Snapshot { vertices, .. } =
+                client.fetch("topology", &AsOf { grid: grid.clone(), at: terms.at })?;
             ensure!(
                 !vertices.is_empty(),
                 "there is no grid at that time to attach meters to; import one first"

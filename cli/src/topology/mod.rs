@@ -15,7 +15,7 @@ use wattmesh_aggregator::api::topology::{
 use wattmesh_protocol::Instant;
 
 use crate::client::Client;
-use crate::status::Format;
+use crate::table::Format;
 
 #[derive(clap::Args)]
 pub struct Topology {

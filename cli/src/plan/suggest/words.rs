@@ -8,6 +8,7 @@ use wattmesh_analytics::Noise;
 use super::contest::{Entry, Outcome, SEEDS, Sampler};
 use super::excerpt::Excerpt;
 use crate::input::counted;
+use crate::table::table;
 
 pub fn ranking(out: &mut impl Write, excerpt: &Excerpt, outcome: &Outcome) -> Result<()> {
     let (Excerpt { files_given, files_read, files_cut, .. }, series) = (excerpt, excerpt.readings.len());
@@ -30,12 +31,18 @@ pub fn ranking(out: &mut impl Write, excerpt: &Excerpt, outcome: &Outcome) -> Re
             "With nothing to rank the samplers by, the plan has one that suits any data.\n"
         );
     }
-    writeln!(out, "\n   SAMPLER       KEPT  MEAN ERROR  DIVERGENCE   SHAPE  SCORE")?;
-    for (Entry { sampler, kept, loss, score }, rank) in outcome.ranking.iter().zip(1..) {
-        let (kind, percent) = (sampler.kind, 100.0 * kept);
-        let losses = format!("{:10.4}  {:10.5}  {:6.3}", loss.mean, loss.divergence, loss.shape);
-        writeln!(out, "{rank}  {kind:10}  {percent:5.1}%  {losses}  {score:5.2}")?;
-    }
+    let rows = outcome.ranking.iter().zip(1..).map(|(Entry { sampler, kept, loss, score }, rank)| {
+        [
+            format!("{rank}"),
+            sampler.kind.into(),
+            format!("{:.1}%", 100.0 * kept),
+            format!("{:.4}", loss.mean),
+            format!("{:.5}", loss.divergence),
+            format!("{:.3}", loss.shape),
+            format!("{score:.2}"),
+        ]
+    });
+    write!(out, "\n{}", table(["", "SAMPLER", "KEPT", "MEAN ERROR", "DIVERGENCE", "SHAPE", "SCORE"], rows))?;
     writeln!(
         out,
         "\nLess is better. Each is an average of {SEEDS} seeds; mean error and shape are in standard deviations."

@@ -15,6 +15,7 @@ use wattmesh_protocol::Period;
 
 use self::scan::Scan;
 use super::{Found, Probe, quoted, value_line};
+use crate::input::counted;
 
 /// The profile that is drafted for slaves that fit no built-in one.
 const OWN: &str = "own";
@@ -113,7 +114,7 @@ pub async fn probe(probe: &Probe) -> Result<Found> {
             );
         }
     }
-    let what = format!("{} Modbus slave{} {how}", slaves.len(), if slaves.len() == 1 { "" } else { "s" });
+    let what = format!("{} {how}", counted(slaves.len() as u64, "Modbus slave"));
     Ok(Found { what, values, toml })
 }
 
