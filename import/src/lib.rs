@@ -1,7 +1,7 @@
 //! Turns what people have of a grid into a snapshot.
 //!
 //! `files`, `pandapower` and `postgres` each give `table`s of text. A table's `layout` says what its columns
-//! mean, the `builder` makes elements of its rows, and `repair` then fills and flags their attributes.
+//! mean, the `builder` makes elements from a `reading` of its rows, and `repair` then fills and flags their attributes.
 
 mod builder;
 mod files;
@@ -9,6 +9,7 @@ mod layout;
 mod meters;
 mod pandapower;
 mod postgres;
+mod reading;
 mod repair;
 mod report;
 mod table;

@@ -1,89 +1,34 @@
 //! The one decoder behind files, growing files and pipes.
 
+mod description;
+mod look_ahead;
+mod state;
+
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
 use wattmesh_protocol::Millis;
 use xxhash_rust::xxh3::xxh3_64;
 
+use self::look_ahead::LookAhead;
+use self::state::Content;
+pub use self::state::State;
 use crate::cells::Splitter;
 use crate::described::{Described, Known, Out, Untimed};
-use crate::error::{BadLine, Error, Fault, Question};
-use crate::heading::{self, Heading, Table};
+use crate::error::{BadLine, Error, Fault};
+use crate::heading::{self, Heading};
 use crate::input::GZIP_MAGIC;
 use crate::json::{self, Keys};
 use crate::layout::Layout;
 use crate::lines::{Cursor, Line, Lines, MAX_LINE};
-use crate::record::{Learnt, Recorder, Sink};
-use crate::text::{Encoding, listed};
-use crate::{DateOrder, Decimal, Format, Hints, number, time};
+use crate::record::{Recorder, Sink};
+use crate::text::Encoding;
+use crate::{Format, Hints};
 
 /// Given this many bytes, a decoder always makes progress, in any encoding.
 pub const WINDOW: usize = 2 * MAX_LINE + 4096;
 /// How many sets of JSON keys keep their layout at hand.
 const MAX_SHAPES: usize = 64;
 const UTF8_BOM: &[u8] = "\u{feff}".as_bytes();
-
-/// All that a decoder needs to resume after a restart. The default is the start of an input.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct State {
-    cursor: Cursor,
-    encoding: Encoding,
-    content: Content,
-    pub(crate) learnt: Learnt,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-enum Content {
-    Undecided(Heading),
-    Table(Table),
-    Json,
-    Described(Described),
-}
-
-impl Default for Content {
-    fn default() -> Self {
-        Content::Undecided(Heading::default())
-    }
-}
-
-impl State {
-    /// Every byte before this one is dealt with.
-    pub fn offset(&self) -> u64 {
-        self.cursor.offset
-    }
-
-    pub(crate) fn lines(&self) -> u64 {
-        self.cursor.line
-    }
-
-    /// Whether a [`survey`](crate::survey) found that a [`Reader`](crate::Reader) must sort what follows.
-    pub fn needs_sorting(&self) -> bool {
-        self.learnt.lessons.needs_sorting
-    }
-
-    /// For an input that is not sorted after all, or no further.
-    pub fn unsorted(mut self) -> State {
-        self.learnt.lessons.needs_sorting = false;
-        self
-    }
-
-    /// Whether more than a header has been read.
-    pub fn is_past_header(&self) -> bool {
-        !matches!(self.content, Content::Undecided(_))
-    }
-
-    /// The start of the file that replaces this one. If that has no header, this one's still applies.
-    pub fn for_next_file(&self) -> State {
-        let heading = match &self.content {
-            Content::Table(table) => Heading::after(table),
-            _ => Heading::default(),
-        };
-        let mut next = State { content: Content::Undecided(heading), ..State::default() };
-        next.learnt.lessons = self.learnt.lessons.for_next_file();
-        next
-    }
-}
 
 /// Why [`Decoder::decode`] returned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -92,14 +37,6 @@ pub enum Step {
     Drained,
     /// The sink is full, or the decoder wants bytes from another place.
     Paused,
-}
-
-/// A search through later lines for one that settles a question.
-#[derive(Debug)]
-struct LookAhead {
-    question: Question,
-    asked: BadLine,
-    cursor: Cursor,
 }
 
 /// Reads a table, JSON lines or a format that describes itself, whichever it is given. It holds none of the input.
@@ -416,108 +353,6 @@ impl Decoder {
             }
             _ => Err(fault),
         }
-    }
-
-    /// Whether one of the lines answers the question.
-    fn settle(&mut self, question: &mut Question, lines: &mut Lines<'_>) -> bool {
-        let Recorder { learnt, hints, .. } = &mut self.recorder;
-        let layout = self.layouts.first().map(|(_, layout)| layout);
-        while let Some(line) = lines.next() {
-            let Ok(line) = line else { continue };
-            let cells = match &self.content {
-                Content::Table(table) => Some(self.splitter.split(line, table.separator)),
-                Content::Json => json::split(line, &mut self.splitter, &mut self.keys).ok(),
-                _ => None,
-            };
-            let is_settled = match (&mut *question, cells.zip(layout)) {
-                (Question::Title(doubt), _) => {
-                    self.is_title = doubt.is_title(line.bytes());
-                    self.is_title.is_some()
-                }
-                (_, None) => false,
-                (Question::DateOrder { .. }, Some((cells, layout))) => {
-                    learnt.date_order = match self.content {
-                        Content::Json => cells.iter().find_map(time::order_shown),
-                        _ => time::order_shown(cells.get(layout.time)),
-                    };
-                    learnt.date_order.is_some()
-                }
-                (Question::Decimal, Some((cells, layout))) => {
-                    learnt.decimal = number::decimal_shown(layout.value_cells(cells));
-                    learnt.decimal.is_some()
-                }
-                (Question::Numbering(count), Some((cells, layout))) => {
-                    learnt.numbering = count.add(cells.get(layout.time), cells, hints);
-                    learnt.numbering.is_some()
-                }
-            };
-            if is_settled {
-                return true;
-            }
-        }
-        false
-    }
-
-    /// Whether the question has an answer although no line gave one.
-    fn conclude(&mut self, question: &Question) -> bool {
-        let Recorder { learnt, hints, .. } = &mut self.recorder;
-        match question {
-            Question::Title(_) => self.is_title.replace(false).is_none(),
-            Question::Numbering(count) => {
-                learnt.numbering = count.conclude(hints);
-                learnt.numbering.is_some()
-            }
-            Question::DateOrder { suggested } => {
-                learnt.date_order = *suggested;
-                suggested.is_some()
-            }
-            Question::Decimal => false,
-        }
-    }
-
-    /// How the input has been understood so far, in one line.
-    pub fn description(&self) -> String {
-        let Recorder { hints, meter, learnt, counters, .. } = &self.recorder;
-        if let Content::Described(format) = &self.content {
-            return format!("{}; {}", format.describe(), self.known.describe());
-        }
-        let Some((_, layout)) = self.layouts.first() else { return "no readings".into() };
-        let mut text = match &self.content {
-            Content::Table(Table { separator, header, .. }) => {
-                let separator = match separator {
-                    b',' => "commas",
-                    b';' => "semicolons",
-                    b'\t' => "tabs",
-                    b' ' => "spaces",
-                    _ => "bars",
-                };
-                let comma = if learnt.decimal == Some(Decimal::Comma) { ", decimal commas" } else { "" };
-                format!(
-                    "a table with {separator}{comma}{}",
-                    if header.is_some() { "" } else { " and no header" }
-                )
-            }
-            _ => "JSON lines".into(),
-        };
-        text += &format!("; {}", layout.describe(meter, learnt.numbering));
-        text += match learnt.date_order {
-            Some(DateOrder::Dmy) => ", day first",
-            Some(DateOrder::Mdy) => ", month first",
-            None => "",
-        };
-        text = match &hints.timezone {
-            _ if !learnt.has_wall_times => text,
-            _ if layout.utc => text + ", in UTC",
-            Some(zone) => format!("{text}, in {zone}"),
-            None => text + ", taken as UTC (set timezone if they are local)",
-        };
-        if let Content::Table(Table { unit: Some(unit), .. }) = &self.content {
-            text += &format!("; the title states {unit}");
-        }
-        if !counters.is_empty() {
-            text += &format!("; running totals: {}", listed(counters.iter().cloned()));
-        }
-        text + &learnt.lessons.describe()
     }
 }
 
