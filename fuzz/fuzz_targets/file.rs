@@ -1,6 +1,5 @@
 #![no_main]
 
-#[path = "../checks/file.rs"]
-mod file;
+use wattmesh_fuzz::file;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| file::check(input));

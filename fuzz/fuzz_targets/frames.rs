@@ -1,7 +1,6 @@
 #![no_main]
 
-#[path = "../checks/frames.rs"]
-mod frames;
+use wattmesh_fuzz::frames;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     frames::check(input);

@@ -1,6 +1,5 @@
 #![no_main]
 
-#[path = "../checks/decode.rs"]
-mod decode;
+use wattmesh_fuzz::decode;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| decode::check(Some(wattmesh_formats::Format::Json), input));

@@ -1,9 +1,6 @@
 #![no_main]
 
-#[path = "../checks/decode.rs"]
-mod decode;
-#[path = "../checks/messages.rs"]
-mod messages;
+use wattmesh_fuzz::{decode, messages};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     messages::check(input);

@@ -1,7 +1,6 @@
 #![no_main]
 
-#[path = "../checks/registers.rs"]
-mod registers;
+use wattmesh_fuzz::registers;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     registers::check(input);

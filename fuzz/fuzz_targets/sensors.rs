@@ -1,11 +1,9 @@
 #![no_main]
 
-#[path = "../checks/sensors.rs"]
-mod sensors;
-
 use std::sync::LazyLock;
 
 use tempfile::TempDir;
+use wattmesh_fuzz::sensors;
 
 static FOLDER: LazyLock<TempDir> = LazyLock::new(|| TempDir::new().expect("a temporary folder"));
 
