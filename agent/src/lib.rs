@@ -3,6 +3,8 @@
 //! The collector actor turns sources into spool records on a thread of its own, because it waits
 //! for the disk. Live sources are tasks on the main thread, beside the uplink actor, which sends the
 //! records. All of it runs on small devices: keep it light.
+//!
+//! It may depend on `protocol`, `analytics`, `formats`, `node` and `monitor`.
 
 mod batcher;
 mod collector;

@@ -1,3 +1,5 @@
+//! `wattmesh-agent`: the daemon, or its `enrol`.
+
 use wattmesh_agent::{Agent, enrol};
 
 fn main() -> std::process::ExitCode {

@@ -2,7 +2,10 @@
 //!
 //! Its state is in `partition`s: one on a single node, and several in a `cluster`. Each applies a log of
 //! commands, for its own readings in `detection` and for the whole fleet in `home`. Sessions, the API and
-//! plans reach them through the `hub`, wherever they are.
+//! plans reach them through the `hub`, wherever they are. Readings come in at the `ingress`, end up in the
+//! `history`, and leave through `plans` for their `destinations`.
+//!
+//! It may depend on every library crate but `import`, and on neither of the other daemons.
 
 #![cfg_attr(
     not(feature = "kafka"),

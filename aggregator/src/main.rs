@@ -1,3 +1,5 @@
+//! `wattmesh-aggregator`: the daemon, or its `probe`.
+
 use wattmesh_fabric::probe;
 use wattmesh_node::daemon;
 

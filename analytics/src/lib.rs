@@ -5,8 +5,10 @@
 //! [`Correlator`] then looks across series. Last, the `chain` of `filters` and `samplers` decides what comes out.
 //!
 //! A stage is written once and runs unchanged in an agent, an aggregator and the command line.
-//! Nothing here does I/O or reads a clock, and it depends only on `wattmesh-protocol`.
+//! Nothing here does I/O or reads a clock.
 //! A pipeline's results never depend on how the readings were cut into batches.
+//!
+//! It may depend on `protocol` alone.
 
 mod analysis;
 mod chain;

@@ -2,6 +2,8 @@
 //!
 //! A [`Plot`] gathers any number of readings in bounded memory, and a [`Chart`] draws it. Shapes stretch
 //! to the width of the page while text keeps its size. A page includes [`STYLE`] once.
+//!
+//! It may depend on `protocol` alone.
 
 mod axis;
 mod draw;

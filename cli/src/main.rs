@@ -1,4 +1,7 @@
-//! The `wattmesh` command. It may depend on every other crate; nothing depends on it.
+//! The `wattmesh` command, with a module for each of its commands. Those that talk to a mesh do so through the
+//! `client`, with the API's own types, and those that read files through `input`.
+//!
+//! It may depend on every other crate, and nothing depends on it.
 
 mod alerts;
 mod client;

@@ -1,5 +1,9 @@
 //! Byte streams between aggregators, over RDMA or QUIC. Both ends show an aggregator's certificate
 //! from the mesh's authority.
+//!
+//! A [`Fabric`] opens a [`Link`], or takes one at its `door`. The `greeting` settles which transport both keep.
+//!
+//! It may depend on `node` and `rdma`.
 
 mod door;
 mod greeting;

@@ -1,10 +1,12 @@
-//! Turns tables and JSON lines into readings, and readings into CSV.
+//! Turns bytes into readings (tables, JSON lines, NEM12, telegrams, device messages), and readings into CSV.
 //!
 //! [`Reader`] reads a whole file and [`Pipe`] a live stream. Both drive a [`Decoder`], which does no I/O.
 //! Inside it, bytes become `lines`, a line becomes `cells` (through `json`, if it is an object), and a
 //! `layout`, drawn from the `names` of the columns, says how `record` turns the cells into readings.
 //! A whole file first has a `survey`, and goes through the `sorter` if that finds it out of order.
 //! The formats that describe themselves are listed in `described`.
+//!
+//! It opens no sockets, and may depend on `protocol` alone.
 
 mod cells;
 mod decoder;

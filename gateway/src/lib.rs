@@ -1,6 +1,8 @@
 //! The gateway: authenticates agents and carries their sessions to the aggregators, over one connection each.
 //!
 //! It holds nothing. Acknowledgements come from the aggregator, so it can be replaced at any moment.
+//!
+//! It may depend on `protocol` and `node`.
 
 mod account;
 mod allowance;

@@ -1,7 +1,9 @@
-//! Readings as Parquet files, in a folder or S3. It may depend on `protocol` and `node`.
+//! Readings as Parquet files, in a folder or S3.
 //!
 //! A [`Compactor`] sorts each stretch of a partition's log (a [`Tail`]) into one new file for each year, and merges
 //! small files into large ones. A [`Scan`] merges the files in the same way, with the log's tail as one more.
+//!
+//! It may depend on `protocol` and `node`.
 
 mod chunk;
 mod compactor;

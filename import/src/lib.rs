@@ -1,7 +1,10 @@
 //! Turns what people have of a grid into a snapshot.
 //!
 //! `files`, `pandapower` and `postgres` each give `table`s of text. A table's `layout` says what its columns
-//! mean, the `builder` makes elements from a `reading` of its rows, and `repair` then fills and flags their attributes.
+//! mean, the `builder` makes elements from a `reading` of its rows, and `repair` then fills and flags their
+//! attributes.
+//!
+//! It may depend on `formats`, `node` and `topology`.
 
 mod builder;
 mod files;

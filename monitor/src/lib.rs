@@ -2,6 +2,8 @@
 //!
 //! A [`Monitor`] is a pipeline and a correlator that a log can replay. All that reaches it apart from
 //! readings is a [`Change`], which the node writes to its log first. Only [`weather`] does I/O.
+//!
+//! It may depend on `protocol`, `analytics`, `formats` and `node`.
 
 mod attention;
 mod monitor;

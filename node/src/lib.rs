@@ -1,7 +1,7 @@
 //! What all wattmesh daemons share: configuration, identity, the QUIC link, logs on disk, MQTT,
 //! metrics and the life of a systemd service.
 //!
-//! It depends only on `wattmesh-protocol`, and everything here ends up in the agent: keep it light.
+//! It may depend on `protocol` alone, and everything here ends up in the agent: keep it light.
 
 mod backoff;
 pub mod clock;

@@ -1,9 +1,9 @@
 //! What every tier of wattmesh agrees on: readings, alerts, batches, frames and delivery.
 //!
-//! Nothing here does I/O or reads a clock, and it depends on no other wattmesh crate.
+//! Nothing here does I/O or reads a clock, and it may depend on no other wattmesh crate.
 //!
 //! Types that derive `Serialize` are stored and sent with postcard, which has no field names.
-//! Their fields are frozen and their enums only grow at the end; `tests/golden.rs` holds the bytes.
+//! Their fields are frozen and their enums only grow at the end; `tests/wire/golden.rs` holds the bytes.
 
 mod alert;
 mod batch;

@@ -2,6 +2,8 @@
 //!
 //! It neither authenticates nor encrypts: run TLS over it. It uses only SEND and RECV, and registers
 //! no memory for remote access. Without the `verbs` feature, only [`flow`] is built.
+//!
+//! It has the only `unsafe` code, and may depend on no other wattmesh crate.
 
 pub mod flow;
 #[cfg(feature = "verbs")]

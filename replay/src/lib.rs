@@ -1,7 +1,9 @@
-//! What `wattmesh replay` and an aggregator's datasets share.
+//! Feeds recorded readings to a mesh as an agent would, for `wattmesh replay` and an aggregator's datasets.
 //!
 //! A [`Recording`] gives a file's readings, and a [`Feeder`] makes batches of them at a [`Pace`]. Its
 //! [`Outlet`] has them stored, and keeps a [`Tally`].
+//!
+//! It may depend on `protocol`, `analytics`, `formats`, `node`, `monitor` and `history`.
 
 mod export;
 mod feeder;

@@ -1,8 +1,8 @@
 //! A rig for tests with real processes: the wattmesh programs and Mosquitto, on loopback.
 //!
-//! It knows the programs only as a user does. Run it with `cargo test --workspace --all-features`,
-//! which builds them.
-//! To pick tests, add part of their name: with `--test` or `-p`, cargo may leave the programs stale.
+//! It knows the programs only as a user does, so it may depend on no other wattmesh crate, and any crate's tests
+//! may use it. Run it with `cargo test --workspace --all-features`, which builds them. To pick tests, add part
+//! of their name: with `--test` or `-p`, cargo may leave the programs stale.
 //!
 //! Wait for a condition with [`until`], never for a length of time. Each process is killed when it is
 //! dropped, and a test that fails shows what they all logged.

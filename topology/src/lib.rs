@@ -4,6 +4,8 @@
 //! change, which are all that is stored. Whoever keeps [`Cells`] can [`view`] a grid as of any time. A [`Network`]
 //! holds only what is joined to what, in memory, so that a [`Tracer`] can follow it and a [`Watch`] can judge
 //! meters by it.
+//!
+//! It may depend on `protocol` and `analytics`.
 
 mod cells;
 mod draft;
