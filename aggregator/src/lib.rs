@@ -7,11 +7,6 @@
 //!
 //! It may depend on every library crate but `import`, and on neither of the other daemons.
 
-#![cfg_attr(
-    not(feature = "kafka"),
-    allow(dead_code, reason = "partitions have what a cluster needs of them")
-)]
-
 pub mod api;
 pub mod authority;
 mod board;
@@ -27,10 +22,12 @@ mod fleet;
 mod grids;
 mod history;
 mod home;
+#[cfg_attr(not(feature = "kafka"), allow(dead_code, reason = "only a cluster calls `frames`"))]
 mod hub;
 mod ingress;
 pub mod kafka;
 mod layout;
+#[cfg_attr(not(feature = "kafka"), allow(dead_code, reason = "only a cluster keeps plans without their log"))]
 mod partition;
 mod plans;
 mod presence;

@@ -90,6 +90,7 @@ impl Deposit {
     }
 
     /// In a compacted topic.
+    #[cfg(feature = "kafka")]
     pub fn key(&self) -> String {
         match self {
             Deposit::Piece((number, attempt), index, _) => format!("{number}/{attempt:x}/{index}"),

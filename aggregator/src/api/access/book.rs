@@ -33,6 +33,7 @@ pub enum Change {
 
 impl Change {
     /// Of two changes with one key, the later says all that the earlier does.
+    #[cfg(any(test, feature = "kafka"))]
     pub fn key(&self) -> String {
         match self {
             Change::Grant(hash, _) => format!("granted/{}", super::encode(&hash.0)),

@@ -161,7 +161,9 @@ impl Intake {
                     #[cfg(feature = "kafka")]
                     Broker::Kafka(connection) => kafka::read(connection, &self).await,
                     #[cfg(not(feature = "kafka"))]
-                    Broker::Kafka(_) => Err(anyhow!(crate::kafka::NOT_BUILT)),
+                    Broker::Kafka(brokers) => {
+                        Err(anyhow!("it is on {brokers}, but {}", crate::kafka::NOT_BUILT))
+                    }
                 }
             };
             tokio::select! {

@@ -5,6 +5,7 @@
 
 #[cfg(feature = "kafka")]
 mod client;
+#[cfg(feature = "kafka")]
 mod decoder;
 #[cfg_attr(not(feature = "kafka"), path = "no_kafka.rs")]
 mod reader;
