@@ -22,12 +22,10 @@ mod fleet;
 mod grids;
 mod history;
 mod home;
-#[cfg_attr(not(feature = "kafka"), allow(dead_code, reason = "only a cluster calls `frames`"))]
 mod hub;
 mod ingress;
 pub mod kafka;
 mod layout;
-#[cfg_attr(not(feature = "kafka"), allow(dead_code, reason = "only a cluster keeps plans without their log"))]
 mod partition;
 mod plans;
 mod presence;

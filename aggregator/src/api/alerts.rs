@@ -22,5 +22,5 @@ async fn alerts(
 ) -> Result<impl IntoResponse, Failure> {
     hub.settle().await?;
     hub.call(HOME, Prepare).await?;
-    Ok(([(header::CONTENT_TYPE, MEDIA)], hub.query(HOME, filter).await?))
+    Ok(([(header::CONTENT_TYPE, MEDIA)], hub.alerts(filter).await?))
 }

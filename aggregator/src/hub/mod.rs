@@ -1,9 +1,9 @@
 //! This node's way to every partition, whether it has it or another node does.
 
+pub mod alerts;
 pub mod calls;
 mod courier;
 pub mod errands;
-pub mod queries;
 pub mod readings;
 mod route;
 pub mod views;
@@ -24,7 +24,6 @@ use wattmesh_history::Location;
 use wattmesh_protocol::{Period, to_bytes};
 
 use self::courier::Courier;
-use self::queries::Query;
 pub use self::route::{Cargo, Route};
 use crate::api::NodeStatus;
 use crate::climate::Climate;
@@ -75,7 +74,7 @@ pub trait Peers: Send + Sync {
 
     fn owner(&self, partition: u8) -> Option<Arc<str>>;
 
-    /// Has the partition's owner answer a [`Call`] or a [`Query`].
+    /// Has the partition's owner answer a [`Call`], or stream its readings or alerts.
     fn send(&self, partition: u8, name: &'static str, request: Vec<u8>) -> BoxFuture<'_, Result<Body>>;
 
     fn describe(&self) -> NodeStatus;
@@ -184,14 +183,6 @@ impl Hub {
         call: C,
     ) -> Result<Vec<C::Reply>, Unavailable> {
         try_join_all(partitions.map(|partition| self.call(partition, call.clone()))).await
-    }
-
-    pub async fn query<Q: Query>(&self, partition: u8, query: Q) -> Result<Body, Unavailable> {
-        let body = match self.local(partition) {
-            Some(local) => queries::answer(query, local).await,
-            None => self.send(partition, Q::NAME, to_bytes(&query)).await,
-        };
-        body.map_err(Unavailable::of(partition))
     }
 
     async fn send(&self, partition: u8, name: &'static str, request: Vec<u8>) -> Result<Body> {

@@ -97,6 +97,7 @@ pub fn encode(chunks: Chunks, write: impl FnMut(Option<Chunk>) -> Vec<u8> + Send
 }
 
 /// As another node takes them.
+#[cfg(feature = "kafka")]
 pub fn frames(chunks: Chunks) -> Body {
     encode(chunks, |chunk| {
         let mut out = Vec::new();

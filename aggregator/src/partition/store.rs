@@ -309,6 +309,7 @@ impl Store {
     }
 
     /// For plans that have outlived the log that they were made for.
+    #[cfg(feature = "kafka")]
     pub fn keep_plans_within_the_log(&mut self) {
         let ends = self.ends();
         for change in Arc::make_mut(&mut self.plan_changes) {
