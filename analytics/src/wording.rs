@@ -1,4 +1,4 @@
-//! Numbers and names as alert messages say them.
+//! Numbers and names as alerts, commands and pages say them.
 
 use wattmesh_protocol::{DAY, HOUR, MINUTE, Millis, SECOND, Series};
 
@@ -19,6 +19,18 @@ pub fn quantity(value: f64, unit: &str) -> String {
 pub fn between(low: f64, high: f64, unit: &str) -> String {
     let (from, to) = (quantity(low, ""), quantity(high, unit));
     if quantity(low, unit) == to { to } else { format!("{from} to {to}") }
+}
+
+/// `1,200`.
+pub fn number(count: u64) -> String {
+    let digits = count.to_string();
+    let groups = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy);
+    groups.collect::<Vec<_>>().join(",")
+}
+
+/// `1 meter`, or `1,200 meters`.
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{} {noun}{}", number(count), if count == 1 { "" } else { "s" })
 }
 
 /// A length of time in its largest fitting unit, such as `90 min`.
@@ -52,6 +64,11 @@ mod tests {
             [9.4, 1.389038889, 1234.56, 0.000123456, -0.0, 3e300].map(|value| quantity(value, "kW"));
         assert_eq!(printed, ["9.4 kW", "1.39 kW", "1235 kW", "0.000123 kW", "0 kW", "3.00e300 kW"]);
         assert_eq!([between(0.6, 1.8, "kW"), between(1.0, 1.0001, "")], ["0.6 to 1.8 kW", "1"]);
+    }
+
+    #[test]
+    fn counts_are_grouped_in_thousands() {
+        assert_eq!([0, 999, 1000, 12_345_678].map(number), ["0", "999", "1,000", "12,345,678"]);
     }
 
     #[test]

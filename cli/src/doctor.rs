@@ -7,11 +7,11 @@ use anyhow::{Result, ensure};
 use wattmesh_agent::Agent;
 use wattmesh_aggregator::Aggregator;
 use wattmesh_aggregator::api::Status;
+use wattmesh_analytics::wording::counted;
 use wattmesh_gateway::Gateway;
 use wattmesh_node::doctor::Checkup;
 
 use crate::client::Client;
-use crate::input::counted;
 use crate::settings::Settings;
 
 #[derive(clap::Args)]

@@ -7,11 +7,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use tempfile::NamedTempFile;
 use wattmesh_aggregator::api::{ReadingsFilter, ReadingsFormat};
+use wattmesh_analytics::wording::counted;
 use wattmesh_history::Chunk;
 use wattmesh_history::file::Writer;
 
 use crate::client::Client;
-use crate::input::counted;
 use crate::query::Readings;
 
 /// Some 200 MB.

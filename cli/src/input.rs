@@ -7,6 +7,7 @@ use anyhow::{Result, ensure};
 use indexmap::IndexMap;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 use log::{error, warn};
+use wattmesh_analytics::wording::counted;
 use wattmesh_formats::{Hints, Sink, Untimed, meter_name};
 use wattmesh_protocol::{Catalog, Rows, Run, Series};
 use wattmesh_replay::{Export, Recording};
@@ -212,9 +213,4 @@ impl Tour {
             bar.set_draw_target(ProgressDrawTarget::stderr());
         }
     }
-}
-
-/// `1 meter`, or `1,200 meters`.
-pub fn counted(count: u64, noun: &str) -> String {
-    format!("{} {noun}{}", indicatif::HumanCount(count), if count == 1 { "" } else { "s" })
 }

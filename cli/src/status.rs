@@ -5,9 +5,9 @@ use indicatif::DecimalBytes;
 use wattmesh_aggregator::api::{
     self, AgentStatus, ClusterStatus, HistoryStatus, PartitionStatus, TransportStatus,
 };
+use wattmesh_analytics::wording::counted;
 
 use crate::client::Client;
-use crate::input::counted;
 use crate::table::{Format, print, table};
 
 #[derive(clap::Args)]

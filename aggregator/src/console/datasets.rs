@@ -7,9 +7,10 @@ use axum::extract::{Path, State};
 use axum::routing::get;
 use bytesize::ByteSize;
 use maud::{Markup, html};
+use wattmesh_analytics::wording::{counted, number};
 
 use super::frame::Page;
-use super::parts::{counted, empty, heading, number, series_kind};
+use super::parts::{empty, heading, series_kind};
 use super::plans::forms::{FORMS, items};
 use super::visit::Visit;
 use crate::api::Failure;

@@ -7,10 +7,11 @@ use axum::extract::{Query, State};
 use bytesize::ByteSize;
 use jiff::Timestamp;
 use maud::{Markup, html};
+use wattmesh_analytics::wording::{counted, number};
 use wattmesh_protocol::fleet::Uptake;
 
 use super::frame::Page;
-use super::parts::{counted, empty, heading, number};
+use super::parts::{empty, heading};
 use super::survey::{Survey, ask};
 use super::visit::Visit;
 use crate::api::Shared;

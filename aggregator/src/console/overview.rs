@@ -6,7 +6,7 @@ use axum::extract::{Query, State};
 use futures_util::future::join_all;
 use maud::{Markup, html};
 use wattmesh_analytics::load::{Level, SLOT};
-use wattmesh_analytics::wording::quantity;
+use wattmesh_analytics::wording::{counted, number, quantity};
 use wattmesh_chart::{Chart, Plot};
 use wattmesh_protocol::{Alert, DAY, HOUR, Severity};
 
@@ -14,7 +14,7 @@ use super::alerts::{self, FIRING, silences};
 use super::frame::Page;
 use super::graph::{BINS, Window, graph};
 use super::meters::no_readings;
-use super::parts::{counted, empty, heading, number};
+use super::parts::{empty, heading};
 use super::survey::{Survey, ask};
 use super::visit::Visit;
 use crate::api::{Failure, Shared};

@@ -14,18 +14,6 @@ pub fn empty(title: &str, advice: impl Render) -> Markup {
     html! { div.empty { h3 { (title) } p { (advice) } } }
 }
 
-/// `1,200`.
-pub fn number(count: u64) -> String {
-    let digits = count.to_string();
-    let groups = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy);
-    groups.collect::<Vec<_>>().join(",")
-}
-
-/// `1 meter`, or `1,200 meters`.
-pub fn counted(count: u64, noun: &str) -> String {
-    format!("{} {noun}{}", number(count), if count == 1 { "" } else { "s" })
-}
-
 pub fn series_kind(kind: SeriesKind) -> &'static str {
     match kind {
         SeriesKind::Gauge => "level",
@@ -43,11 +31,6 @@ pub fn link(path: &str, query: impl Serialize) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn counts_are_grouped_in_thousands() {
-        assert_eq!([0, 999, 1000, 12_345_678].map(number), ["0", "999", "1,000", "12,345,678"]);
-    }
 
     #[test]
     fn a_name_stays_one_part_of_an_address() {

@@ -6,8 +6,8 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use maud::{Markup, html};
 use tokio::time::timeout;
+use wattmesh_analytics::wording::counted;
 
-use super::parts::counted;
 use crate::api::fleet::GatewayContact;
 use crate::hub::views::{Glance, Share};
 use crate::hub::{Call, Hub};

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
+use wattmesh_analytics::wording::counted;
 use wattmesh_monitor::Testimony;
 use wattmesh_protocol::{Alert, AlertKind, Millis, Scope, Severity};
 
@@ -106,9 +107,13 @@ impl Roster {
         let meters: BTreeSet<_> =
             agents.iter().filter_map(|&agent| self.meters.get(agent)).flatten().collect();
         let cut_off = match node {
-            Node::Agent(_) => count(meters.len(), "meter"),
+            Node::Agent(_) => counted(meters.len() as u64, "meter"),
             Node::Gateway(_) => {
-                format!("{} with {}", count(agents.len(), "agent"), count(meters.len(), "meter"))
+                format!(
+                    "{} with {}",
+                    counted(agents.len() as u64, "agent"),
+                    counted(meters.len() as u64, "meter")
+                )
             }
         };
         let message = format!("{role} {subject} is out of reach, which cuts off {cut_off}");
@@ -116,8 +121,4 @@ impl Roster {
         let scope = Scope::Many { subject: subject.clone(), meters };
         Alert { severity, ..Alert::warning(AlertKind::Offline, scope, role, since, message) }
     }
-}
-
-fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

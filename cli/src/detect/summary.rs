@@ -6,11 +6,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use jiff::tz::TimeZone;
-use wattmesh_analytics::wording::length;
+use wattmesh_analytics::wording::{counted, length};
 use wattmesh_protocol::{Alert, DAY, Millis, Scope, Severity, timestamp};
 
 use super::analysis::Outcome;
-use crate::input::counted;
 
 /// What the default plan needs before it knows a meter's habits.
 const LEARNING: Millis = 7 * DAY;

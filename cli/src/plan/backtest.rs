@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use wattmesh_aggregator::api::trials::{self, Count, NewBacktest, Pair, Readings};
+use wattmesh_analytics::wording::counted;
 use wattmesh_protocol::json::AlertJson;
 
 use crate::client::Client;
-use crate::input::counted;
 use crate::query::{self, Selection};
 use crate::read::load_plan;
 use crate::table::{Format, print, table};

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, anyhow, bail, ensure};
+use wattmesh_analytics::wording::counted;
 use wattmesh_formats::points::mapping::numbers;
 use wattmesh_formats::points::matches;
 use wattmesh_formats::points::presets::Preset;
@@ -10,7 +11,6 @@ use wattmesh_node::mqtt::{BrokerUrl, Heard, Listener, Mqtt, Publish};
 use wattmesh_protocol::{Catalog, Series};
 
 use super::{Found, Probe, quoted, value_line};
-use crate::input::counted;
 
 const MAX_SERIES: usize = 2000;
 const MAX_OTHERS: usize = 10;

@@ -4,9 +4,9 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use wattmesh_agent::live::sensors::{Family, Sample};
+use wattmesh_analytics::wording::counted;
 
 use super::{Found, quoted, value_line};
-use crate::input::counted;
 
 pub fn probe(folder: &Path) -> Result<Found> {
     let folder = std::path::absolute(folder)?;

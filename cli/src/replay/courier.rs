@@ -11,6 +11,7 @@ use anyhow::{Context, Result, anyhow};
 use indicatif::{HumanCount, ProgressBar};
 use log::warn;
 use wattmesh_aggregator::api::replays::{MAX_BODY, MAX_FRAMES, PULSE};
+use wattmesh_analytics::wording::counted;
 use wattmesh_node::Backoff;
 use wattmesh_protocol::delivery::{Parcel, Receipt};
 use wattmesh_protocol::frame::Frame;
@@ -18,7 +19,6 @@ use wattmesh_replay::{Outlet, PATIENCE, Tally};
 
 use super::interrupt::Interrupt;
 use crate::client::Client;
-use crate::input::counted;
 
 /// How soon an idle courier notices Ctrl-C.
 const GLANCE: Duration = Duration::from_millis(50);

@@ -14,6 +14,7 @@ use std::time::Instant;
 use anyhow::{Result, anyhow, ensure};
 use indicatif::HumanCount;
 use wattmesh_aggregator::api::replays::{MAX_FRAMES, PREFIX};
+use wattmesh_analytics::wording::counted;
 use wattmesh_analytics::{Densification, Densifier, Tier};
 use wattmesh_node::identity::check_name;
 use wattmesh_protocol::Catalog;
@@ -24,7 +25,7 @@ use self::interrupt::Interrupt;
 use crate::client::Client;
 use crate::detect::sources::{self, Source};
 use crate::hints::HintFlags;
-use crate::input::{Tour, counted};
+use crate::input::Tour;
 use crate::read::load_plan;
 
 #[derive(clap::Args)]

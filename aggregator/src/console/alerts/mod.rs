@@ -13,11 +13,11 @@ use axum::http::StatusCode;
 use axum::routing::get;
 use maud::{Markup, html};
 use serde::Deserialize;
-use wattmesh_analytics::wording::length;
+use wattmesh_analytics::wording::{counted, length, number};
 use wattmesh_protocol::{Alert, AlertId, AlertKind, Millis, Severity};
 
 use super::frame::Page;
-use super::parts::{counted, empty, heading, number};
+use super::parts::{empty, heading};
 use super::visit::Visit;
 use crate::api::{Failure, Shared};
 use crate::hub::Hub;

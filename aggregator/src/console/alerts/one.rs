@@ -8,7 +8,7 @@ use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 use maud::{Markup, html};
 use serde::Deserialize;
-use wattmesh_analytics::wording::{length, quantity};
+use wattmesh_analytics::wording::{counted, length, quantity};
 use wattmesh_protocol::{Alert, AlertKind, MINUTE, Millis, Scope};
 
 use super::{actions, kind_name, silences};
@@ -19,7 +19,6 @@ use crate::console::graph::Window;
 use crate::console::grid;
 use crate::console::meters::one::Scene;
 use crate::console::meters::{self, study};
-use crate::console::parts::counted;
 use crate::console::visit::Visit;
 use crate::hub::views::FindAlert;
 use crate::layout::HOME;

@@ -9,11 +9,11 @@ use axum::Router;
 use axum::extract::{Query, State};
 use axum::routing::get;
 use maud::{Markup, html};
-use wattmesh_analytics::wording::quantity;
+use wattmesh_analytics::wording::{counted, number, quantity};
 use wattmesh_protocol::Severity;
 
 use super::frame::Page;
-use super::parts::{counted, empty, heading, link, number};
+use super::parts::{empty, heading, link};
 use super::survey::Survey;
 use super::visit::Visit;
 use crate::api::fleet::{MeterList, MeterStatus, MetersFilter};

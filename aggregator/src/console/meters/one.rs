@@ -8,7 +8,7 @@ use axum::extract::{Query, State};
 use axum::http::StatusCode;
 use maud::{Markup, html};
 use serde::Deserialize;
-use wattmesh_analytics::wording::quantity;
+use wattmesh_analytics::wording::{counted, number, quantity};
 use wattmesh_chart::{Chart, Mark};
 use wattmesh_protocol::{Alert, AlertId, DAY, HOUR, Millis, Scope, timestamp};
 
@@ -18,7 +18,7 @@ use crate::api::{Failure, Shared};
 use crate::console::alerts::{self, silences};
 use crate::console::frame::Page;
 use crate::console::graph::{Window, graph};
-use crate::console::parts::{counted, empty, link, number, series_kind};
+use crate::console::parts::{empty, link, series_kind};
 use crate::console::visit::Visit;
 use crate::hub::Hub;
 use crate::layout::HOME;

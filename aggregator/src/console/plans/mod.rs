@@ -9,10 +9,11 @@ use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use axum::routing::get;
 use maud::{Markup, html};
+use wattmesh_analytics::wording::number;
 
 use self::forms::FORMS;
 use super::frame::Page;
-use super::parts::{empty, heading, number};
+use super::parts::{empty, heading};
 use super::visit::Visit;
 use crate::api::plans::{statuses, unknown};
 use crate::api::{DestinationStatus, Failure, PlanStatus};

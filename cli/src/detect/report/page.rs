@@ -2,14 +2,13 @@
 
 use foldhash::HashMap;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
-use wattmesh_analytics::wording::{length, name};
+use wattmesh_analytics::wording::{counted, length, name};
 use wattmesh_chart::{Chart, Mark, Plot, legend, timeline};
 use wattmesh_protocol::{Alert, AlertId};
 
 use super::panels::{Panel, gravity, span_of};
 use crate::detect::analysis::Outcome;
 use crate::detect::summary::Summary;
-use crate::input::counted;
 
 /// The table, and each overview, show only this many of their gravest alerts.
 const MAX_ROWS: usize = 1000;

@@ -4,10 +4,10 @@ use std::io::{Result, Write};
 use std::sync::Arc;
 
 use wattmesh_analytics::Noise;
+use wattmesh_analytics::wording::counted;
 
 use super::contest::{Entry, Outcome, SEEDS, Sampler};
 use super::excerpt::Excerpt;
-use crate::input::counted;
 use crate::table::table;
 
 pub fn ranking(out: &mut impl Write, excerpt: &Excerpt, outcome: &Outcome) -> Result<()> {

@@ -11,11 +11,11 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use clap::Args;
 use wattmesh_agent::live::modbus::{Function, Ids, Line, Request, Route, built_in};
+use wattmesh_analytics::wording::counted;
 use wattmesh_protocol::Period;
 
 use self::scan::Scan;
 use super::{Found, Probe, quoted, value_line};
-use crate::input::counted;
 
 /// The profile that is drafted for slaves that fit no built-in one.
 const OWN: &str = "own";
