@@ -14,7 +14,7 @@ const MAX_QUANTILES: usize = 100;
 const FEWEST_FOR_MEAN: usize = 30;
 
 /// Of one channel in one unit.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Estimate {
     pub channel: Arc<str>,
     pub unit: Arc<str>,
@@ -25,13 +25,23 @@ pub struct Estimate {
     pub readings: f64,
     /// Absent, as the quantiles are, where there is no value to go by.
     pub mean: Option<Figure>,
-    /// In the order that they were asked for, each with its share.
-    pub quantiles: Vec<(f64, Figure)>,
+    /// In the order that they were asked for.
+    pub quantiles: Vec<Quantile>,
     /// An earlier sampler weighted readings of this window. The figures follow its weights and have no
     /// intervals, since weights do not tell its error: it may have kept whole meters.
+    #[serde(rename = "weighted")]
     pub is_weighted: bool,
     /// An agent left out readings of a sampled series. Unless it weighted the rest, the figures are of those alone.
+    #[serde(rename = "thinned")]
     pub is_thinned: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Quantile {
+    #[serde(rename = "quantile")]
+    pub share: f64,
+    #[serde(flatten)]
+    pub figure: Figure,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -71,8 +81,10 @@ pub fn estimate(sample: &Sample, confidence: f64, quantiles: &[f64]) -> Result<V
     };
     let estimates = groups.into_iter().map(|((channel, unit), group)| {
         let values = Values::of(&group);
-        let quantile =
-            |&share| Some((share, figure(values.quantile(share)?, values.quantile_interval(share, tail))));
+        let quantile = |&share| {
+            let figure = figure(values.quantile(share)?, values.quantile_interval(share, tail));
+            Some(Quantile { share, figure })
+        };
         Estimate {
             channel: channel.clone(),
             unit: unit.clone(),

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use wattmesh_analytics::bernoulli::{Sample, Span};
-use wattmesh_analytics::estimate::{self, Estimate, Figure};
+use wattmesh_analytics::estimate::{self, Estimate};
 use wattmesh_protocol::json::Time;
 use wattmesh_protocol::{Instant, timestamp};
 
@@ -59,27 +59,7 @@ pub struct EstimatesFilter {
 pub struct Estimates {
     pub window: Window,
     pub confidence: f64,
-    pub estimates: Vec<ChannelEstimate>,
-}
-
-#[derive(Serialize, Deserialize, JsonSchema)]
-pub struct ChannelEstimate {
-    pub channel: Arc<str>,
-    pub unit: Arc<str>,
-    pub sampled: usize,
-    pub missing: usize,
-    pub readings: f64,
-    pub mean: Option<Figure>,
-    pub quantiles: Vec<Quantile>,
-    pub weighted: bool,
-    pub thinned: bool,
-}
-
-#[derive(Serialize, Deserialize, JsonSchema)]
-pub struct Quantile {
-    pub quantile: f64,
-    #[serde(flatten)]
-    pub figure: Figure,
+    pub estimates: Vec<Estimate>,
 }
 
 impl fmt::Display for Edge {
@@ -104,16 +84,6 @@ impl From<Summary> for Window {
             Span::Readings(numbers) => [numbers.start, numbers.end].map(Edge::Reading),
         };
         Window { start, end, seen, sampled }
-    }
-}
-
-impl From<Estimate> for ChannelEstimate {
-    fn from(estimate: Estimate) -> Self {
-        let Estimate { channel, unit, sampled, missing, readings, mean, quantiles, .. } = estimate;
-        let quantiles =
-            quantiles.into_iter().map(|(quantile, figure)| Quantile { quantile, figure }).collect();
-        let (weighted, thinned) = (estimate.is_weighted, estimate.is_thinned);
-        ChannelEstimate { channel, unit, sampled, missing, readings, mean, quantiles, weighted, thinned }
     }
 }
 
@@ -182,6 +152,6 @@ async fn estimates(
     let sample = find(&hub, &name, &window).await?;
     let window = Summary::of(&sample).into();
     let found = tokio::task::spawn_blocking(move || estimate::estimate(&sample, confidence, &shares)).await?;
-    let estimates = found.map_err(|cause| wrong(cause.into()))?.into_iter().map(Into::into).collect();
+    let estimates = found.map_err(|cause| wrong(cause.into()))?;
     Ok(Json(Estimates { window, confidence, estimates }))
 }

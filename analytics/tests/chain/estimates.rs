@@ -7,7 +7,7 @@ use rand::seq::IndexedRandom;
 use serde_json::json;
 use wattmesh_analytics::Tier;
 use wattmesh_analytics::bernoulli::{Drawn, Sample, Span};
-use wattmesh_analytics::estimate::{BadRequest, Estimate, Figure, estimate};
+use wattmesh_analytics::estimate::{BadRequest, Estimate, Figure, Quantile, estimate};
 use wattmesh_protocol::{Flags, HOUR, Reading, Series, SeriesKind};
 
 use crate::rig::{Flow, Input, Random, plan, power, random};
@@ -46,7 +46,9 @@ fn coverage(shape: fn(&mut Random) -> f64, size: usize, readings: usize) -> [f64
     for _ in 0..trials {
         let Estimate { mean, quantiles, .. } =
             estimate(&sample_of(all.sample(random, size), readings), 0.95, &[0.5, 0.75]).unwrap().remove(0);
-        for (place, figure) in [mean.unwrap(), quantiles[0].1, quantiles[1].1].into_iter().enumerate() {
+        for (place, figure) in
+            [mean.unwrap(), quantiles[0].figure, quantiles[1].figure].into_iter().enumerate()
+        {
             let (low, high) = figure.interval.unwrap();
             hits[place] += u32::from((low..=high).contains(&truths[place]));
         }
@@ -73,7 +75,7 @@ fn an_interval_that_the_sample_cannot_support_is_absent() {
     };
     let rising: Vec<f64> = (1..=100).map(f64::from).collect();
     let intervals =
-        |count| of(&rising[..count]).quantiles.iter().map(|(_, figure)| figure.interval).collect::<Vec<_>>();
+        |count| of(&rising[..count]).quantiles.iter().map(|one| one.figure.interval).collect::<Vec<_>>();
     assert_eq!(intervals(5), [None; 4]);
     assert_eq!(intervals(6), [Some((1.0, 6.0)), None, None, None]);
     assert_eq!(intervals(100), [Some((40.0, 61.0)), None, None, None]);
@@ -110,7 +112,10 @@ fn a_whole_window_gives_exact_figures_for_each_unit() {
     let exact = |value| Figure { value, interval: Some((value, value)) };
     assert_eq!((&*watts.unit, watts.mean, watts.is_thinned), ("W", Some(exact(500.0)), true));
     assert_eq!((kilowatts.sampled, kilowatts.missing, kilowatts.readings), (3, 1, 3.0));
-    assert_eq!((kilowatts.mean, &kilowatts.quantiles[..]), (Some(exact(3.0)), &[(0.5, exact(2.0))][..]));
+    assert_eq!(
+        (kilowatts.mean, &kilowatts.quantiles[..]),
+        (Some(exact(3.0)), &[Quantile { share: 0.5, figure: exact(2.0) }][..])
+    );
     assert!(!kilowatts.is_thinned && !kilowatts.is_weighted);
 }
 

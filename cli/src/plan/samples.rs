@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 use wattmesh_aggregator::api::samples::{
-    ChannelEstimate, Edge, Estimates, EstimatesFilter, ReadingJson, Window, WindowSample,
+    Edge, Estimates, EstimatesFilter, ReadingJson, Window, WindowSample,
 };
-use wattmesh_analytics::estimate::Figure;
+use wattmesh_analytics::estimate::{Estimate, Figure};
 
 use super::OfWindow;
 use crate::client::Client;
@@ -46,9 +46,9 @@ pub fn estimate(client: &Client, name: &str, filter: &EstimatesFilter, format: F
         let header = ["CHANNEL", "UNIT", "SAMPLED", "FIGURE", "ESTIMATE", &interval];
         let mut parts =
             vec![describe(&found.window) + "\n", table(header, found.estimates.iter().flat_map(rows))];
-        if found.estimates.iter().any(|estimate| estimate.weighted) {
+        if found.estimates.iter().any(|estimate| estimate.is_weighted) {
             parts.push("An earlier sampler weighted these readings, so there are no intervals.\n".into());
-        } else if found.estimates.iter().any(|estimate| estimate.thinned) {
+        } else if found.estimates.iter().any(|estimate| estimate.is_thinned) {
             parts.push("Agents left out some readings; the figures are of those that they sent.\n".into());
         }
         parts.join("\n")
@@ -60,9 +60,9 @@ fn describe(Window { start, end, seen, sampled }: &Window) -> String {
     format!("{sampled} of the {seen} readings from {numbered}{start} up to {end}.")
 }
 
-fn rows(estimate: &ChannelEstimate) -> impl Iterator<Item = [String; 6]> {
-    let ChannelEstimate { channel, unit, sampled, mean, quantiles, .. } = estimate;
-    let quantiles = quantiles.iter().map(|one| (format!("quantile {}", one.quantile), one.figure));
+fn rows(estimate: &Estimate) -> impl Iterator<Item = [String; 6]> {
+    let Estimate { channel, unit, sampled, mean, quantiles, .. } = estimate;
+    let quantiles = quantiles.iter().map(|one| (format!("quantile {}", one.share), one.figure));
     mean.map(|mean| ("mean".into(), mean)).into_iter().chain(quantiles).map(
         move |(name, Figure { value, interval })| {
             let interval =
