@@ -1,6 +1,7 @@
 //! The checks of `doctor` that all daemons share. They change nothing, and may run beside the daemon.
 
 use std::fmt::Display;
+use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
@@ -29,13 +30,18 @@ pub struct Checkup {
 }
 
 /// The system's own time, with no correction.
+/// A closed pipe, as in `doctor | head`, would make `println!` panic.
+fn say(line: impl Display) {
+    _ = writeln!(io::stdout(), "{line}");
+}
+
 fn now() -> Millis {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as Millis
 }
 
 impl Checkup {
     pub async fn examine<D: Daemon>(&mut self, path: &Path) {
-        println!("{}", D::NAME);
+        say(format_args!("{}", D::NAME));
         match config::load(path).and_then(|config| D::check(&config).map(|()| config)) {
             Ok(config) => {
                 self.good("settings", path.display());
@@ -55,16 +61,16 @@ impl Checkup {
     }
 
     pub fn good(&mut self, what: &str, found: impl Display) {
-        println!("  ok       {what}: {found}");
+        say(format_args!("  ok       {what}: {found}"));
     }
 
     pub fn warning(&mut self, what: &str, found: impl Display, advice: impl Display) {
-        println!("  warning  {what}: {found:#}\n           {advice}");
+        say(format_args!("  warning  {what}: {found:#}\n           {advice}"));
     }
 
     pub fn problem(&mut self, what: &str, found: impl Display, advice: impl Display) {
         self.problems += 1;
-        println!("  PROBLEM  {what}: {found:#}\n           {advice}");
+        say(format_args!("  PROBLEM  {what}: {found:#}\n           {advice}"));
     }
 
     /// Against the aggregator's time, if that is known.

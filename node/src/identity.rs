@@ -76,7 +76,7 @@ pub fn check_name(name: &str) -> Result<()> {
     let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
     ensure!(
         (1..=63).contains(&name.len()) && name.chars().all(allowed) && name.trim_matches('-') == name,
-        "{name:?} is not a node name: use up to 63 lower-case letters, digits and inner hyphens"
+        "{name:?} is not a fit name: use up to 63 lower-case letters, digits and inner hyphens"
     );
     Ok(())
 }
