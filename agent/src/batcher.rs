@@ -72,16 +72,16 @@ impl Batcher {
         }
     }
 
-    /// How many more readings the open batch takes.
+    /// How many more readings the open batch takes at once. They may be of new series, which change when it is full.
     pub fn room(&self) -> usize {
-        self.full().saturating_sub(self.taken)
+        self.full().saturating_sub(self.taken).min(MODEST)
     }
 
     /// Each record costs every tier a sync and a wake-up, and each series in it a description. So it grows with
     /// the series, and stays small on a device with one meter, where memory is scarce.
     fn full(&self) -> usize {
         match self.monitor.catalog.len() {
-            series if series > MODEST || self.monitor.transforms() => MODEST,
+            series if series > MODEST / 4 || self.monitor.transforms() => MODEST,
             series => (1024 * series).clamp(MODEST / 4, 3 * MODEST),
         }
     }

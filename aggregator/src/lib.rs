@@ -211,6 +211,7 @@ impl Daemon for Aggregator {
             open_alone(&hub, &setup, state_dir).await?;
         }
         actix::spawn(hub.clone().follow_fleet());
+        actix::spawn(hub.fleet.clone().watch_clock());
         actix::spawn(Plans::follow(hub.clone()));
         actix::spawn(grids::prepare(hub.clone()));
         actix::spawn(history::trimming::keep_trimming(hub.clone()));

@@ -31,7 +31,7 @@ pub enum Frame {
     Open,
     /// The certificates that the agent showed to the gateway, in DER.
     Relay(Vec<Bytes>, Transport),
-    /// With the aggregator's time, for a device whose own clock may be wrong.
+    /// With the aggregator's time, for a device whose own clock may be wrong. It comes again if that time jumps.
     Ready(Millis),
     /// One spool record: at most one batch per key.
     Parcels(Vec<Parcel>),

@@ -2,7 +2,7 @@
 
 use std::env;
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 /// Cargo runs a test in the folder of its package.
@@ -33,6 +33,16 @@ pub fn installed(name: &str) -> Option<Command> {
     let path = env::var_os("PATH").unwrap_or_default();
     let folders = env::split_paths(&path).chain(["/usr/sbin".into(), "/usr/local/sbin".into()]);
     or_skip(name, folders.map(|folder| folder.join(name)).find(|path| path.is_file()).map(Command::new))
+}
+
+/// The variables that have a program take its wall clock from libfaketime, or `None` if the test must be skipped.
+/// The `faketime` command would fail whenever a killed process of the same id has left its semaphore behind.
+pub fn fake_time() -> Option<Vec<(&'static str, String)>> {
+    let folders = Path::new("/usr/lib").read_dir().into_iter().flatten().flatten();
+    let library =
+        folders.map(|folder| folder.path().join("faketime/libfaketimeMT.so.1")).find(|path| path.exists());
+    let library = or_skip("libfaketime", library)?.display().to_string();
+    Some(vec![("LD_PRELOAD", library), ("FAKETIME_DONT_FAKE_MONOTONIC", "1".into())])
 }
 
 /// The Python that `.ci/run` sets up, if it has this package, or `None` if the test must be skipped.

@@ -40,7 +40,7 @@ pub use api::{Answer, Api};
 pub use broker::Broker;
 pub use browser::{Browser, keys};
 pub use cable::{Cable, p1_telegram};
-pub use checkout::{checkout, installed, pandapower, program, python_with, shared_data};
+pub use checkout::{checkout, fake_time, installed, pandapower, program, python_with, shared_data};
 #[cfg(feature = "kafka")]
 pub use cluster::Cluster;
 pub use detour::Detour;

@@ -84,6 +84,12 @@ impl Process {
 impl Drop for Process {
     fn drop(&mut self) {
         let _ = self.child.kill().and_then(|()| self.child.wait());
+        if self.command.contains("libfaketime") {
+            // The library removes these only at a clean exit.
+            for name in ["sem.faketime_sem", "faketime_shm"] {
+                let _ = fs::remove_file(format!("/dev/shm/{name}_{}", self.child.id()));
+            }
+        }
         let log = self.log();
         let lines: Vec<_> = log.lines().collect();
         if !lines.is_empty() {

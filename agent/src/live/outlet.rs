@@ -78,6 +78,11 @@ impl Outlet {
         }
     }
 
+    /// For a source that dates only some of its readings itself.
+    pub fn forget_stamps(&mut self) {
+        self.stamps = None;
+    }
+
     /// Hands the rows over, and waits only while the collector is behind. If cancelled, it keeps them.
     pub async fn send(&mut self) {
         if !self.rows.is_empty() {

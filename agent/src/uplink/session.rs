@@ -25,6 +25,8 @@ use crate::fleet::Tuner;
 
 /// How long a gateway may be silent while it owes an answer. An idle link is given far longer.
 const SILENCE: Duration = Duration::from_secs(10);
+/// How long it may take no more of a frame, once a receipt is overdue.
+const STUCK: Duration = Duration::from_secs(60);
 /// How much a crash may have sent again. Saving the place after each batch would wear a card.
 const RESEND_BYTES: u64 = 64 << 10;
 /// How often it tells of a backlog.
@@ -214,6 +216,7 @@ impl Courier {
                     self.release();
                     ensure!(!self.sender.borrow().is_broken(now), "the aggregator asked for batches again");
                 }
+                Frame::Ready(time) => clock::hear(time),
                 Frame::Profile(profile) => self.tuner.offer(profile).await?,
                 Frame::Certificate(chain) => return self.renew(connection, chain),
                 _ => bail!(FrameError::OutOfTurn),
@@ -246,18 +249,24 @@ impl Courier {
 
     async fn watch(&self, connection: &Connection) -> Result<Infallible> {
         let (mut heard, mut since, lost) = (0, Instant::now(), connection.stats().path.lost_packets);
+        let (mut credits, mut moved) = (0, Instant::now());
         loop {
             sleep(Duration::from_secs(1)).await;
-            let (sender, datagrams) = (self.sender.borrow(), connection.stats().udp_rx.datagrams);
+            let (sender, stats) = (self.sender.borrow(), connection.stats());
+            let datagrams = stats.udp_rx.datagrams;
+            // The gateway gives credit as it reads, which shows that a large frame is still getting through.
+            if stats.frame_rx.max_stream_data != credits {
+                (credits, moved) = (stats.frame_rx.max_stream_data, Instant::now());
+            }
             if sender.is_idle() || datagrams != heard {
                 (heard, since) = (datagrams, Instant::now());
             }
             if since.elapsed() >= SILENCE {
                 bail!(hang_up(connection, "it has fallen silent"));
             }
-            if sender.is_broken(clock::steady()) {
+            if sender.is_broken(clock::steady()) && moved.elapsed() >= STUCK {
                 let cause = "the aggregator does not acknowledge";
-                ensure!(connection.stats().path.lost_packets > lost, cause);
+                ensure!(stats.path.lost_packets > lost, cause);
                 // The path may have come to drop large packets, which only a new handshake shows.
                 bail!(hang_up(connection, cause));
             }

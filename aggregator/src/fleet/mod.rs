@@ -42,6 +42,18 @@ impl Fleet {
         self.issuer.as_ref().context("the aggregator has no [enrolment] in its settings")
     }
 
+    /// Wakes the sessions whenever this node's clock is set.
+    pub async fn watch_clock(self: Arc<Fleet>) {
+        let mut origin = clock::origin();
+        loop {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            if (clock::origin() - origin).abs() > clock::TOLERANCE {
+                origin = clock::origin();
+                self.register.send_modify(|_| ());
+            }
+        }
+    }
+
     /// Waits until the copy has been fetched once. From then on the last one must do while home is away.
     pub async fn watch(&self) -> watch::Receiver<Register> {
         _ = self.is_known.subscribe().wait_for(|is| *is).await;

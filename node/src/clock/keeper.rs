@@ -69,6 +69,8 @@ pub struct Keeper {
     /// The stored time may be the wrong one, so a guess does not outrank a plausible clock for ever.
     guess_until: Millis,
     witness: Option<(Arc<str>, Millis)>,
+    /// A meter has agreed with the device since the start. Until then the meter may be the one that is wrong.
+    is_confirmed: bool,
 }
 
 impl Keeper {
@@ -78,7 +80,14 @@ impl Keeper {
         let (time, basis) =
             if is_wrong { (last.max(PLAUSIBLE.start), Basis::Guess) } else { (now.device, Basis::Device) };
         let guess_until = now.since_boot + DAY;
-        Keeper { boot: time - now.since_boot, device_boot: now.boot(), basis, guess_until, witness }
+        Keeper {
+            boot: time - now.since_boot,
+            device_boot: now.boot(),
+            basis,
+            guess_until,
+            witness,
+            is_confirmed: false,
+        }
     }
 
     pub fn kept(&mut self, now: Dials) -> Kept {
@@ -91,6 +100,9 @@ impl Keeper {
             ((now.boot() - before).abs() > TOLERANCE, PLAUSIBLE.contains(&now.device));
         // Half, so that a clock on the edge does not make the time leap to and fro.
         let agrees = (self.boot == before && !has_jumped) || (now.boot() - self.boot).abs() <= TOLERANCE / 2;
+        if self.basis == Basis::Meter && !self.is_confirmed && has_jumped && is_plausible {
+            (self.basis, self.witness) = (Basis::Device, None);
+        }
         let is_believed = match self.basis {
             // Most often, a jump is the network's time arriving.
             Basis::Device => is_plausible,
@@ -130,6 +142,7 @@ impl Keeper {
         };
         if basis != Basis::Aggregator && agrees(device) && PLAUSIBLE.contains(&device) {
             (self.boot, self.basis) = (now.boot(), Basis::Meter);
+            self.is_confirmed |= basis != Basis::Guess;
         } else if outranks {
             (self.boot, self.basis) = (time - now.since_boot, Basis::Meter);
         }
@@ -224,6 +237,18 @@ mod tests {
             keeper.witness("flat", NOW + meter, at(0, device));
             assert_eq!(error(&mut keeper, at(1, device)).0, taken, "{known:?} {device} {meter}");
         }
+    }
+
+    #[test]
+    fn a_wrong_meter_that_outranked_a_guess_gives_way_when_the_clock_is_set_and_stays_down() {
+        let mut keeper = Keeper::new(stopped(HOUR, None), at(0, -2 * HOUR));
+        for (second, device, taken) in [(0, -2 * HOUR, HOUR), (1, 0, 0), (2, 0, 0)] {
+            keeper.witness("flat", NOW + second * SECOND + HOUR, at(second, device));
+            assert_eq!(error(&mut keeper, at(second, device)).0, taken);
+        }
+        let mut keeper = Keeper::new(keeper.kept(at(3, 0)), at(4, 0));
+        keeper.witness("flat", NOW + 4 * SECOND + HOUR, at(4, 0));
+        assert_eq!(error(&mut keeper, at(5, 0)), (0, Basis::Device));
     }
 
     #[test]

@@ -48,7 +48,7 @@ pub fn wall() -> Millis {
     now().utc
 }
 
-/// Takes the aggregator's time, as a session begins.
+/// Takes the aggregator's time, as a session begins and when that has jumped.
 pub fn hear(time: Millis) {
     with_keeper(|keeper, dials| keeper.hear(time, dials));
 }
@@ -77,6 +77,11 @@ pub fn boot_id() -> u64 {
 pub fn uptime() -> Duration {
     static START: LazyLock<Instant> = LazyLock::new(Instant::now);
     START.elapsed()
+}
+
+/// By the wall clock, when [`steady`] began. It moves only when that clock is set.
+pub fn origin() -> Millis {
+    wall() - steady()
 }
 
 pub fn steady() -> Millis {

@@ -1,14 +1,13 @@
 //! Only certificates from the mesh's own authority are accepted, and each only in its own role.
 
 use std::fs;
-use std::process::Command;
 
 use wattmesh_node::identity::{Role, certificates};
 use wattmesh_node::link::{Channel, Dialer, Hop, Listener};
 use wattmesh_node::metrics::Metrics;
 use wattmesh_node::ticket::Pin;
 use wattmesh_protocol::frame::Frame;
-use wattmesh_tests::{Mesh, Node, installed, program, succeeds, until};
+use wattmesh_tests::{Mesh, Node, fake_time, succeeds, until};
 
 use crate::test_client::{identity, relay, send_until_closed, wire};
 
@@ -81,10 +80,10 @@ fn an_agent_refuses_a_server_with_an_agents_certificate() {
 }
 
 /// Gives the node a certificate that `wattmesh enrol` wrote twenty years before that one's end.
-fn backdate(mesh: &Mesh, node: &Node, mut faketime: Command) {
-    faketime.current_dir(mesh.path("")).arg("2004-01-01").arg(program("wattmesh").get_program());
-    faketime.args(["--config", "cli.toml", "enrol", "old", "--upstream", "127.0.0.1:1", "--out", "old"]);
-    succeeds(faketime.args(["--role", node.role()]));
+fn backdate(mesh: &Mesh, node: &Node, fake_time: Vec<(&str, String)>) {
+    let mut enrol =
+        mesh.cli(&["enrol", "old", "--upstream", "127.0.0.1:1", "--out", "old", "--role", node.role()]);
+    succeeds(enrol.envs(fake_time).env("FAKETIME", "@2004-01-01 00:00:00"));
     node.configure(&format!(
         "identity = {{ cert_file = 'old/pki/{0}.pem', key_file = 'old/pki/{0}.key' }}",
         node.role()
@@ -94,7 +93,7 @@ fn backdate(mesh: &Mesh, node: &Node, mut faketime: Command) {
 #[test]
 fn an_expired_agent_and_an_expired_gateway_are_refused() {
     for (tier, cause) in [(2, "this certificate expired at 2023"), (1, "certificate expired")] {
-        let (Some(faketime), mut mesh) = (installed("faketime"), Mesh::init()) else { return };
+        let (Some(faketime), mut mesh) = (fake_time(), Mesh::init()) else { return };
         mesh.meters(1);
         backdate(&mesh, if tier == 2 { &mesh.agent } else { &mesh.gateway }, faketime);
         mesh.start();

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use wattmesh_tests::{Broker, Detour, Mesh, Node, Process, installed, program};
+use wattmesh_tests::{Broker, Detour, Mesh, Node, Process, fake_time};
 
 /// Its lines that are not good, each with the advice below it.
 fn faults(mut command: Command) -> Vec<String> {
@@ -55,17 +55,17 @@ fn a_healthy_mesh_passes_undisturbed_and_each_missing_hop_is_named() {
 
 #[test]
 fn blocked_udp_a_wrong_clock_a_foreign_certificate_and_wrong_settings_are_found() {
-    let Some(mut faketime) = installed("faketime") else { return };
+    let Some(fake_time) = fake_time() else { return };
     let (mut mesh, foreign) = (Mesh::init(), Mesh::init());
     let (meters, detour) = (mesh.meters(1), Detour::to(&mesh.gateway.address()));
     mesh.start();
     mesh.assert_stores(&meters.written);
     detour.narrow(0);
     mesh.agent.configure(&format!("gateways = ['{}']", detour.address));
-    faketime.env("FAKETIME_DONT_FAKE_MONOTONIC", "1").arg("2090-01-01");
-    faketime.arg(program("wattmesh-agent").get_program()).args(of(&mesh.agent).get_args());
+    let mut in_the_future = of(&mesh.agent);
+    in_the_future.envs(fake_time).env("FAKETIME", "@2090-06-01 00:00:00");
     assert_finds(
-        faketime,
+        in_the_future,
         &[["certificate", "expired"], ["only over TCP", "Let UDP"], ["clock: it says 2090", "timedatectl"]],
     );
 

@@ -105,6 +105,7 @@ impl Listener {
                 }
             }
             self.outlet.send().await;
+            self.outlet.forget_stamps();
         }
     }
 

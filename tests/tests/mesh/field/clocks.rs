@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use jiff::Timestamp;
 use rustix::fs::{CWD, Mode, mkfifoat};
-use wattmesh_tests::{Broker, Mesh, Reading, installed, p1_telegram, readings, succeeds, until, until_equal};
+use wattmesh_tests::{Broker, Mesh, Node, Reading, fake_time, p1_telegram, readings, until, until_equal};
 
 const HOUR: i64 = 3600;
 const YEAR: i64 = 365 * 24 * HOUR;
@@ -21,20 +21,22 @@ fn epoch() -> i64 {
     HOUR - now()
 }
 
-/// The agent's wall clock, by libfaketime.
+/// A node's wall clock, by libfaketime.
 struct Clock(PathBuf);
 
 impl Clock {
     /// `None` if the test must be skipped.
     fn of(mesh: &mut Mesh, error: i64) -> Option<Clock> {
-        let library = succeeds(installed("faketime")?.args(["-m", "-f", "+0", "printenv", "LD_PRELOAD"]));
-        let clock = Clock(mesh.path("clock"));
-        mesh.agent.environment = vec![
-            ("LD_PRELOAD", library.trim().into()),
+        Clock::of_node(&mut mesh.agent, error)
+    }
+
+    fn of_node(node: &mut Node, error: i64) -> Option<Clock> {
+        let clock = Clock(node.config.with_extension("clock"));
+        node.environment = fake_time()?;
+        node.environment.extend([
             ("FAKETIME_TIMESTAMP_FILE", clock.0.display().to_string()),
             ("FAKETIME_NO_CACHE", "1".into()),
-            ("FAKETIME_DONT_FAKE_MONOTONIC", "1".into()),
-        ];
+        ]);
         clock.set(error);
         Some(clock)
     }
@@ -130,6 +132,22 @@ fn a_clock_that_jumps_moves_no_reading_and_is_one_alert_until_it_is_right() {
     subscriber.assert_episode(WRONG);
     plug.draw(&mesh, 6.0);
     assert_timely(&mesh, start, &[""; 6]);
+}
+
+#[test]
+fn an_agent_follows_its_aggregator_back_from_a_wrong_time_and_a_gateways_time_counts_for_nothing() {
+    let mut mesh = Mesh::init();
+    let Some(clock) = Clock::of_node(&mut mesh.aggregator, -HOUR) else { return };
+    Clock::of_node(&mut mesh.gateway, 70 * YEAR);
+    mesh.aggregator.start();
+    mesh.gateway.start();
+    let mut plug = Plug::start(&mut mesh);
+    until("it to be misled", || mesh.agent.metric("clock_error_seconds") > 3000);
+    clock.set(0);
+    until("it to be put right", || mesh.agent.metric("clock_error_seconds") < 60);
+    let start = now();
+    plug.draw(&mesh, 1.0);
+    assert_timely(&mesh, start, &[""]);
 }
 
 #[test]
