@@ -7,6 +7,8 @@ from typing import NamedTuple
 from results import Row, design, growth
 from rig import Setup, mesh
 
+PATIENCE_S = 150
+
 
 class Costs(NamedTuple):
     idle_mib: float
@@ -16,6 +18,7 @@ class Costs(NamedTuple):
     half_back_s: float
     all_back_s: float
     cpu_s: float
+    back: int
 
 
 def connect_and_restart(setup: Setup, agents: int) -> Costs:
@@ -25,25 +28,30 @@ def connect_and_restart(setup: Setup, agents: int) -> Costs:
         idle_mib, address = gateway.peak_mib(), f"127.0.0.1:{site.port}"
         site.serve(setup.binaries / "bench-agents", site.folder / "pki", address, str(agents), stdout=sessions)
 
-        def stored_from(count: float, skip: int = 0) -> float:
-            """When so many agents have had a batch stored, in a session that began after those bytes of the list."""
-            site.until(lambda: len(set((site.folder / "sessions").read_bytes()[skip:].split())) >= count)
-            return time.monotonic()
+        def delivering(skip: int = 0) -> int:
+            """The agents that have had a batch stored, in a session that began after those bytes of the list."""
+            return len(set((site.folder / "sessions").read_bytes()[skip:].split()))
 
-        stored_from(agents)
-        site.until(lambda: site.metric("gateway", "agents_connected") == agents)
+        site.until(lambda: delivering() == agents)
         steady_mib, began = gateway.peak_mib(), time.monotonic()
         old = gateway.stop()
         skip, gateway = sessions.tell(), site.start("gateway")
-        half_s, all_s = (stored_from(count, skip) - began for count in (agents / 2, agents))
-        peak_mib = max(old.peak, gateway.peak_mib())
-        return Costs(idle_mib, steady_mib, peak_mib, aggregator.peak_mib(), half_s, all_s, gateway.cpu_so_far())
+
+        def seconds_until(count: float) -> float:
+            site.until(lambda: delivering(skip) >= count or time.monotonic() - began > PATIENCE_S)
+            return time.monotonic() - began
+
+        times = seconds_until(agents / 2), seconds_until(agents)
+        memory = idle_mib, steady_mib, max(old.peak, gateway.peak_mib()), aggregator.peak_mib()
+        return Costs(*memory, *times, gateway.cpu_so_far(), delivering(skip))
 
 
 def measure(setup: Setup) -> Iterator[Row]:
     agents = setup.size(1000, least=5) * 10
     tenth, whole = connect_and_restart(setup, agents // 10), connect_and_restart(setup, agents)
     yield design("fleet", whole.peak_mib, f" ({whole.steady_mib:,.0f} before its restart)")
+    if whole.back < agents or tenth.back < agents // 10:
+        raise TimeoutError(f"{whole.back:,} of {agents:,} and {tenth.back:,} of a tenth were back in {PATIENCE_S} s")
     back = f"half are back in {whole.half_back_s:.0f} s and all in {whole.all_back_s:.0f} s"
     yield Row(f"{agents:,} agents, after a gateway's restart", f"{back}, for {whole.cpu_s:.1f} s of its CPU")
     yield Row("Their aggregator, with three series for each", f"{whole.aggregator_mib:,.0f} MiB")
