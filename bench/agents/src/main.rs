@@ -9,6 +9,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 use wattmesh_aggregator::authority::Signer;
 use wattmesh_node::identity::{Identity, IdentityFiles, Role};
@@ -27,6 +28,9 @@ const SILENCE: Duration = Duration::from_secs(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// They first come 400 a second, which a gateway admits from one address.
 const APART: Duration = Duration::from_micros(2500);
+/// More than a gateway lets one address have under way. With no bound, this one thread would be so late with each
+/// handshake that all of them time out.
+static DIALLING: Semaphore = Semaphore::const_new(640);
 
 /// One meter with three channels, each read once a second.
 struct Meter {
@@ -74,7 +78,10 @@ impl Agent {
             let attempt = async {
                 let connection = match held.take().filter(|held| held.close_reason().is_none()) {
                     Some(connection) => connection,
-                    None => dialer.connect(self.rota.current()).await?.0,
+                    None => {
+                        let _turn = DIALLING.acquire().await?;
+                        dialer.connect(self.rota.current()).await?.0
+                    }
                 };
                 self.session(held.insert(connection)).await
             };
