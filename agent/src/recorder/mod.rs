@@ -339,12 +339,12 @@ impl Recorder {
             self.card.owes_alerts |= !findings.alerts.is_empty();
             self.spool.end()
         };
-        self.settle();
         self.latest.track(&findings.alerts);
         self.tally.read.inc_by(read);
         self.tally.unsent.inc_by(unsent);
         self.tally.outliers.inc_by(outliers);
         self.tally.quiet_outliers.inc_by(outliers - findings.outliers.len() as u64);
+        self.settle();
         if self.stands_alone {
             findings
                 .alerts
