@@ -12,9 +12,9 @@ use wattmesh_node::disk::{Cursor, Reader};
 use super::{Call, Hub};
 use crate::api::{NodeStatus, PlanStatus};
 use crate::partition::Partition;
+use crate::partition::bulletin::{Bulletin, Ends};
 use crate::partition::journal::Page;
 use crate::partition::record::Item;
-use crate::partition::store::{Bulletin, Ends};
 
 const SETTLE_WITHIN: Duration = Duration::from_secs(10);
 /// A bulletin is sent after this even with no news, which shows that its sender lives.

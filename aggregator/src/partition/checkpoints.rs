@@ -1,15 +1,30 @@
 //! A partition's checkpoint, and the one before it. The log is trimmed, so it alone could not replace a damaged one.
 
+use std::collections::VecDeque;
 use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use wattmesh_node::disk::{Cursor, snapshot};
 
+use super::bulletin::Ends;
+use super::damage::Stretches;
+use super::state::State;
+use crate::home::assembly::Part;
+
 const VERSION: u8 = 1;
+
+/// It is saved with its state borrowed.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Checkpoint<S = State> {
+    pub ends: Ends,
+    pub state: S,
+    pub damage: Stretches,
+    pub next_part: u64,
+    pub unheard: VecDeque<Part>,
+}
 
 pub struct Checkpoints {
     files: [PathBuf; 2],
@@ -21,7 +36,7 @@ pub struct Checkpoints {
 }
 
 impl Checkpoints {
-    pub fn load<T: DeserializeOwned + Default>(folder: &Path, spacing: u64) -> Result<(Checkpoints, T)> {
+    pub fn load(folder: &Path, spacing: u64) -> Result<(Checkpoints, Checkpoint)> {
         let files = ["checkpoint", "checkpoint.old"].map(|name| folder.join(name));
         let mut found = snapshot::load(&files[0], VERSION)?;
         if found.is_none() {
@@ -29,7 +44,7 @@ impl Checkpoints {
             _ = fs::remove_file(&files[0]);
             found = snapshot::load(&files[1], VERSION)?;
         }
-        let (places, content): ([Cursor; 2], T) = found.unwrap_or_default();
+        let (places, content): ([Cursor; 2], Checkpoint) = found.unwrap_or_default();
         Ok((Checkpoints { files, places, spacing, due: places[0].offset + spacing }, content))
     }
 
@@ -43,8 +58,8 @@ impl Checkpoints {
     }
 
     /// Returns its size.
-    pub fn save(&mut self, end: Cursor, content: &impl Serialize) -> Result<u64> {
-        let [newer, older] = &self.files;
+    pub fn save(&mut self, content: Checkpoint<&State>) -> Result<u64> {
+        let ([newer, older], end) = (&self.files, content.ends.readings);
         match fs::rename(newer, older) {
             Err(error) if error.kind() == ErrorKind::NotFound => {}
             moved => moved.with_context(|| format!("cannot write {}", older.display()))?,

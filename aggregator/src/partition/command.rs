@@ -118,19 +118,7 @@ impl Command {
 
 impl Delivery {
     fn apply(self, store: &mut Store) -> Result<Answer> {
-        let Delivery {
-            agent,
-            gateway,
-            standing,
-            attended,
-            received,
-            cover,
-            temperatures,
-            parcels,
-            ahead,
-            limits,
-            ..
-        } = self;
+        let Delivery { agent, gateway, standing, received, limits, .. } = self;
         // Nobody waits for a recording.
         let is_live = Origin::of(&agent) == Origin::Agent;
         if store.number == HOME {
@@ -138,16 +126,16 @@ impl Delivery {
             if is_live && store.state.home.roster.links.get(&agent) != Some(&link) {
                 store.note(Event::Sighted(Sighting::Linked(agent.clone(), link)))?;
             }
-            if let Some(cover) = cover {
+            if let Some(cover) = self.cover {
                 store.assemble(|assembly| assembly.cover(&agent, cover))?;
             }
         }
-        store.state.detection.monitor.pass(&agent, attended);
-        let receipts = parcels.into_iter().map(|parcel| store.take(&agent, parcel, received, limits));
+        store.state.detection.monitor.pass(&agent, self.attended);
+        let receipts = self.parcels.into_iter().map(|parcel| store.take(&agent, parcel, received, limits));
         let receipts = receipts.collect::<Result<_>>()?;
-        store.change(|monitor| monitor.learn(temperatures))?;
+        store.change(|monitor| monitor.learn(self.temperatures))?;
         store.end_delivery()?;
-        store.take_ahead(&agent, ahead, limits)?;
+        store.take_ahead(&agent, self.ahead, limits)?;
         if is_live && !standing.is_behind {
             if store.state.detection.has_overtaken(&agent) {
                 store.note(Event::CaughtUp(agent.clone()))?;

@@ -14,8 +14,8 @@ use wattmesh_node::disk::Cursor;
 use wattmesh_protocol::to_bytes;
 
 use crate::partition::alert_index::AlertIndex;
+use crate::partition::bulletin::Logs;
 use crate::partition::journal::Page;
-use crate::partition::store::Logs;
 
 /// An index of another version is rebuilt.
 const VERSION: u8 = 1;

@@ -1,6 +1,7 @@
 //! One partition: a log of commands, the store that follows from it, and the index and the history of that.
 
 pub mod alert_index;
+pub mod bulletin;
 mod checkpoints;
 pub mod command;
 pub mod control;
@@ -32,10 +33,11 @@ use wattmesh_node::mqtt::Broker;
 use wattmesh_node::outbox::{Outbox, Pickup};
 
 use self::alert_index::AlertIndex;
+use self::bulletin::Logs;
 use self::control::Control;
 use self::index::{Indexer, Refresh};
 use self::log::Log;
-use self::store::{Logs, Store};
+use self::store::Store;
 use self::writer::{Request, Writer};
 use crate::board::Board;
 use crate::climate::Climate;

@@ -6,17 +6,18 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use log::warn;
-use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use wattmesh_monitor::{Change, Monitor};
-use wattmesh_node::disk::{Cursor, Log, Reader};
+use wattmesh_node::disk::{Cursor, Log};
 use wattmesh_node::metrics::Counter;
 use wattmesh_node::outbox::Outbox;
 use wattmesh_protocol::delivery::{Admission, Parcel, Receipt, Verdict};
 use wattmesh_protocol::{Alert, Batch, Columns, Findings, Millis, Series};
 
 use super::Setup;
-use super::checkpoints::Checkpoints;
+pub use super::bulletin::Logs;
+use super::bulletin::{Bulletin, Ends};
+use super::checkpoints::{Checkpoint, Checkpoints};
 use super::control::{Control, Decision, Order};
 use super::damage::{Damage, Stretches};
 use super::journal::Journal;
@@ -67,47 +68,6 @@ pub struct Store {
     alerts: Counter,
 }
 
-type Checkpoint = (Ends, State, Stretches, u64, VecDeque<Part>);
-
-/// How far the logs may be read.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Ends {
-    pub readings: Cursor,
-    pub alerts: Cursor,
-}
-
-impl Ends {
-    pub fn earliest(self, other: Ends) -> Ends {
-        Ends { readings: self.readings.min(other.readings), alerts: self.alerts.min(other.alerts) }
-    }
-
-    pub fn latest(self, other: Ends) -> Ends {
-        Ends { readings: self.readings.max(other.readings), alerts: self.alerts.max(other.alerts) }
-    }
-}
-
-/// The two as of one moment, so that no feed passes a change's place before it knows of the change.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Bulletin {
-    pub ends: Ends,
-    pub plan_changes: Arc<Vec<plans::Change>>,
-}
-
-/// Read access for other threads.
-#[derive(Clone)]
-pub struct Logs {
-    pub readings: Reader,
-    pub alerts: Reader,
-    pub bulletin: watch::Receiver<Bulletin>,
-    pub damage: Damage,
-}
-
-impl Logs {
-    pub fn ends(&self) -> Ends {
-        self.bulletin.borrow().ends
-    }
-}
-
 impl Store {
     pub fn open(
         folder: &Path,
@@ -117,15 +77,15 @@ impl Store {
         Setup { layout, history, metrics, .. }: &Setup,
     ) -> Result<Store> {
         let (layout, segment_bytes) = (*layout, history.segment_bytes());
-        let (checkpoints, checkpoint) = Checkpoints::load::<Checkpoint>(folder, segment_bytes)?;
-        let (Ends { readings: applied, alerts }, state, damage, next_part, unheard) = checkpoint;
+        let (checkpoints, checkpoint) = Checkpoints::load(folder, segment_bytes)?;
+        let Checkpoint { ends, state, damage, next_part, unheard } = checkpoint;
         // In a cluster it was another copy that had the damage, or objects that may be back by now.
         let damage = if layout.is_single() { damage } else { Stretches::new() };
         let mut store = Store {
             number,
             layout,
-            log: Log::open(&folder.join("log"), LOG_VERSION, segment_bytes, applied)?,
-            journal: Journal::open(&folder.join("alerts"), alerts)?,
+            log: Log::open(&folder.join("log"), LOG_VERSION, segment_bytes, ends.readings)?,
+            journal: Journal::open(&folder.join("alerts"), ends.alerts)?,
             outbox,
             checkpoints,
             trimmed: Cursor::default(),
@@ -155,7 +115,7 @@ impl Store {
         }
         fleet_changes.into_values().for_each(|change| _ = store.fleet.add(change));
         store.state.home.shelf.restock(grids);
-        store.replay(applied, orders)?;
+        store.replay(ends.readings, orders)?;
         store.end_delivery()?;
         Ok(store)
     }
@@ -360,6 +320,10 @@ impl Store {
         self.bulletin.borrow().ends
     }
 
+    fn written(&self) -> Ends {
+        Ends { readings: self.log.end(), alerts: self.journal.log.end() }
+    }
+
     fn log_and_apply(&mut self, event: Event, order: Option<Order>) -> Result<()> {
         self.log.append(&Item::<(), _>::Event(&event), 0)?;
         let news = self.apply(event, order);
@@ -395,7 +359,7 @@ impl Store {
         self.outbox.as_mut().map_or(Ok(()), Outbox::dispatch)?;
         self.log.flush()?;
         self.journal.log.flush()?;
-        let ends = Ends { readings: self.log.end(), alerts: self.journal.log.end() };
+        let ends = self.written();
         self.bulletin.send_if_modified(|bulletin| {
             let last =
                 std::mem::replace(bulletin, Bulletin { ends, plan_changes: self.plan_changes.clone() });
@@ -416,8 +380,8 @@ impl Store {
         self.journal.log.sync()?;
         self.outbox.as_mut().map_or(Ok(()), Outbox::sync)?;
         let (damage, unheard) = (self.damage.stretches().clone(), self.unheard.borrow().clone());
-        let ends = Ends { readings: self.log.end(), alerts: self.journal.log.end() };
-        self.checkpoints.save(ends.readings, &(ends, &self.state, damage, self.next_part, unheard))
+        let (ends, state, next_part) = (self.written(), &self.state, self.next_part);
+        self.checkpoints.save(Checkpoint { ends, state, damage, next_part, unheard })
     }
 
     /// Has the logs go on in new files, so that those so far can be copied once and for all.

@@ -10,7 +10,7 @@ use super::Spec;
 use super::types::PlanChange;
 use crate::destinations::Destination;
 use crate::layout::Layout;
-use crate::partition::store::Ends;
+use crate::partition::bulletin::Ends;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Change {

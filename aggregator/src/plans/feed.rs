@@ -27,7 +27,7 @@ use super::topic::Outage;
 use super::types::LastError;
 use crate::destinations::{Failure, Mark, Shortfall, Sink};
 use crate::hub::{RETRY_AFTER, Unavailable};
-use crate::partition::store::Ends;
+use crate::partition::bulletin::Ends;
 
 const CHECKPOINT_VERSION: u8 = 1;
 const CHECKPOINT_EVERY: Duration = Duration::from_secs(2);

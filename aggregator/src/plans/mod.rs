@@ -45,7 +45,7 @@ use crate::hub::calls::{Brief, Wait};
 use crate::hub::{Hub, RETRY_AFTER, Unavailable};
 use crate::kafka::Connection;
 use crate::layout::HOME;
-use crate::partition::store::Ends;
+use crate::partition::bulletin::Ends;
 
 /// Each destination has a thread, and reads the log for itself.
 pub const MAX_PLANS: usize = 32;

@@ -11,7 +11,7 @@ use super::follower::{Course, Follower};
 use super::shelf::Shelf;
 use super::types::{LastError, StageStatus, Traffic};
 use crate::destinations::Kind;
-use crate::partition::store::Ends;
+use crate::partition::bulletin::Ends;
 
 /// What a feed is to do. When their sender is dropped, it takes a checkpoint and ends.
 #[derive(Clone)]

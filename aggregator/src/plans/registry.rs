@@ -21,7 +21,7 @@ use super::types::{DestinationStatus, PlanStatus, Traffic};
 use super::{Spec, Surroundings, follower};
 use crate::hub::{Call, Hub};
 use crate::partition::Partition;
-use crate::partition::store::{Bulletin, Ends};
+use crate::partition::bulletin::{Bulletin, Ends};
 
 struct Handle {
     orders: watch::Sender<Orders>,

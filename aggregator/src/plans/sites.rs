@@ -15,8 +15,8 @@ use super::book::FeedId;
 use super::sieve::Sieve;
 use crate::hub::{Call, Hub};
 use crate::partition::Partition;
+use crate::partition::bulletin::Logs;
 use crate::partition::record::{Item, Record};
-use crate::partition::store::Logs;
 
 const MAX_SITES: usize = 1024;
 /// Longer than meters wait between readings: windows end later after a site has forgotten its series.

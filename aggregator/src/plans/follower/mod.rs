@@ -18,7 +18,7 @@ use super::spec::{Shed, Start};
 use super::steps::Coordinator;
 use super::topic::{Bookmark, Haul, Outage, Reader};
 use crate::destinations::Site;
-use crate::partition::store::Ends;
+use crate::partition::bulletin::Ends;
 
 #[derive(Serialize, Deserialize)]
 pub struct Follower {
