@@ -47,6 +47,23 @@ fn an_agent_with_too_many_series_is_told_so_and_takes_none_from_another() {
 }
 
 #[test]
+fn retiring_a_meter_makes_room_for_one_more_even_across_a_crash() {
+    let mut mesh = Mesh::init();
+    let mut meters = mesh.meters(2);
+    mesh.aggregator.configure("limits.series_per_agent = 2");
+    mesh.start();
+    mesh.assert_stores(&meters.written);
+    mesh.run(&["retire", "meter", "flat-0"]);
+    mesh.aggregator.kill();
+    mesh.aggregator.start();
+
+    meters.write_text("successor,2024-01-02T00:00:00Z,1\n");
+    until_equal("the successor's reading", meters.written.len() + 1, || mesh.stored());
+    meters.write_text("extra,2024-01-02T00:00:00Z,1\n");
+    until_equal("a refusal", 1, || mesh.agent.dropped("readings", "refused"));
+}
+
+#[test]
 fn an_agents_fifth_connection_ends_its_first() {
     let mut mesh = Mesh::init();
     mesh.gateway.start();
