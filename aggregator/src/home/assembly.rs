@@ -147,12 +147,14 @@ impl Assembly {
             if end > *passed {
                 joined.stretches.push((partition, std::mem::replace(passed, end)..end));
             }
-            for mut word in words {
+            for word in words {
                 match joined.words.iter_mut().find(|other| other.sender == word.sender) {
                     Some(other) => {
-                        other.clashes.append(&mut word.clashes);
-                        other.accounts.append(&mut word.accounts);
-                        other.testimony.join(word.testimony);
+                        let Word { sender: _, testimony, clashes, accounts, ahead } = word;
+                        other.testimony.join(testimony);
+                        other.clashes.extend(clashes);
+                        other.accounts.extend(accounts);
+                        other.ahead.extend(ahead);
                     }
                     None => joined.words.push(word),
                 }
@@ -224,7 +226,7 @@ impl Line {
 
 #[cfg(test)]
 mod tests {
-    use wattmesh_protocol::StreamId;
+    use wattmesh_protocol::{Alert, AlertKind, Scope, StreamId};
 
     use super::*;
 
@@ -291,6 +293,21 @@ mod tests {
             assert_eq!(frames(passed), whole, "seed {seed}");
             assert!(!assembly.is_waiting(), "seed {seed}");
         }
+    }
+
+    #[test]
+    fn alerts_that_were_sent_ahead_pass_from_every_partition() {
+        let (mut assembly, id) = (Assembly::default(), FrameId::Pulse(1, 0));
+        assembly.cover(&"a".into(), Cover { id, session: 1, awaited: [1, 2].into_iter().collect() });
+        let spike = |meter: &str| {
+            Alert::warning(AlertKind::Spike, Scope::Meter(meter.into()), "power", 0, String::new())
+        };
+        let passed = [(1, "flat"), (2, "shed")].into_iter().flat_map(|(partition, meter)| {
+            let words = vec![Word { ahead: vec![spike(meter)], ..Word::default() }];
+            assembly.part(partition, Part { words, ..part(0, id, 0) })
+        });
+        let ahead: Vec<_> = passed.flat_map(|joined| joined.words).flat_map(|word| word.ahead).collect();
+        assert_eq!(ahead, ["flat", "shed"].map(spike));
     }
 
     #[test]
