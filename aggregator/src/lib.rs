@@ -55,7 +55,7 @@ use self::fleet::Fleet;
 use self::fleet::issuer::{self, Issuer};
 use self::home::lookout::Liveness;
 use self::hub::{Hub, Peers};
-use self::ingress::{Door, Ingress};
+use self::ingress::Door;
 use self::layout::{HOME, Layout};
 use self::partition::log::Embedded;
 use self::partition::{Partition, Setup};
@@ -222,7 +222,7 @@ impl Daemon for Aggregator {
         api::serve(&config.api, hub.clone(), &metrics).await?;
         metrics.serve(config.metrics).await?;
         let door = Door::new(hub.clone(), &metrics);
-        actix::spawn(listener.clone().serve(move |gateway| Ingress::serve(gateway, door.clone())));
+        actix::spawn(listener.clone().serve(move |gateway| door.clone().serve(gateway)));
         Ok(Aggregator {
             listener,
             hub,

@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use wattmesh_node::link::Peer;
 
-#[derive(Clone, Default)]
-pub struct Presence(Arc<Mutex<Connected>>);
+#[derive(Default)]
+pub struct Presence(Mutex<Connected>);
 
 #[derive(Default)]
 pub struct Connected {

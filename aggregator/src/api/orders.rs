@@ -12,7 +12,8 @@ use wattmesh_protocol::json::AlertJson;
 use super::{
     Ack, Answer, Caller, Failure, NewSilence, Operation, Retirement, Routes, Shared, Silence, wrong,
 };
-use crate::hub::errands::{Acknowledge, EndSilence, Silences};
+use crate::hub::errands::{Acknowledge, EndSilence};
+use crate::hub::views::ListSilences;
 use crate::layout::HOME;
 
 const MAX_TEXT: usize = 1000;
@@ -66,7 +67,7 @@ async fn acknowledge(
 }
 
 async fn silences(State(hub): Shared) -> Answer<Vec<Silence>> {
-    Ok(Json(hub.call(HOME, Silences).await?))
+    Ok(Json(hub.call(HOME, ListSilences).await?))
 }
 
 async fn silence(State(hub): Shared, caller: Caller, Json(mut new): Json<NewSilence>) -> Answer<Silence> {

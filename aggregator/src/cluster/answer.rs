@@ -16,9 +16,7 @@ use crate::grids::{Consult, StartTallies};
 use crate::history::calls::{ReadHistory, ShowSeam, Trim};
 use crate::hub::alerts::{self, ALERTS};
 use crate::hub::calls::{Brief, Introduce, Prepare, ReadItems, ReadPages, Settle, ShowPlans};
-use crate::hub::errands::{
-    Acknowledge, ChangePlan, Deliver, Describe, EndReplay, EndSilence, HearGateways, Silences,
-};
+use crate::hub::errands::{Acknowledge, ChangePlan, Deliver, Describe, EndReplay, EndSilence, HearGateways};
 use crate::hub::readings::{self, READINGS};
 use crate::hub::{Call, Hub, views};
 use crate::partition::Partition;
@@ -45,7 +43,7 @@ pub async fn answer(hub: &Arc<Hub>, partition: Arc<Partition>, name: &str, reque
         views::Glance, views::ShowLoad, views::ListMeters, views::FindMeter, views::ListAgents,
         views::ListSilences, views::ShowJudge, views::FindAlert, views::ShowFiring, AlertSearch,
         DrawGrid,
-        Deliver, Tell, HearGateways, Settle, Prepare, Describe, Introduce, Acknowledge, Silences, NewSilence,
+        Deliver, Tell, HearGateways, Settle, Prepare, Describe, Introduce, Acknowledge, NewSilence,
         EndSilence, Retirement, EndReplay, ChangePlan, Brief, ShowPlans, ReadItems, ReadPages, AskSite, ShowSamples,
         ShowNeeds, ShowSeam, ReadHistory, Trim
     }

@@ -157,9 +157,7 @@ impl Tenure {
 fn carry_over(writer: &mut Writer, mut silences: Vec<Silence>) -> Result<()> {
     writer.store.keep_plans_within_the_log();
     silences.retain(|silence| silence.id >= writer.store.state.home.desk.next_silence());
-    writer
-        .propose(silences.into_iter().map(|silence| Command::Order(Order::Silence(silence))).collect())
-        .map(drop)
+    silences.into_iter().try_for_each(|silence| writer.order(Order::Silence(silence)))
 }
 
 /// Tells home what a partition has found.

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use wattmesh_node::clock;
 use wattmesh_node::identity::Identity;
+use wattmesh_protocol::Millis;
 
 use self::issuer::Issuer;
 use self::register::{Act, Change, Register};
@@ -31,25 +32,25 @@ pub struct Fleet {
     /// It announces only the changes that a session may have to act on.
     pub register: watch::Sender<Register>,
     is_known: watch::Sender<bool>,
+    /// [`clock::origin`], as of the last time that this node's clock was set.
+    pub origin: watch::Sender<Millis>,
 }
 
 impl Fleet {
     pub fn new(identity: Identity, issuer: Option<Issuer>) -> Fleet {
-        Fleet { identity, issuer, register: watch::Sender::default(), is_known: watch::Sender::new(false) }
+        let (register, is_known) = Default::default();
+        Fleet { identity, issuer, register, is_known, origin: watch::Sender::new(clock::origin()) }
     }
 
     pub fn issuer(&self) -> Result<&Issuer> {
         self.issuer.as_ref().context("the aggregator has no [enrolment] in its settings")
     }
 
-    /// Wakes the sessions whenever this node's clock is set.
     pub async fn watch_clock(self: Arc<Fleet>) {
-        let mut origin = clock::origin();
         loop {
             tokio::time::sleep(Duration::from_secs(1)).await;
-            if (clock::origin() - origin).abs() > clock::TOLERANCE {
-                origin = clock::origin();
-                self.register.send_modify(|_| ());
+            if (clock::origin() - *self.origin.borrow()).abs() > clock::TOLERANCE {
+                self.origin.send_replace(clock::origin());
             }
         }
     }

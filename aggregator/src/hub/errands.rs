@@ -141,18 +141,6 @@ impl Errand for Acknowledge {
     }
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct Silences;
-
-impl Errand for Silences {
-    const NAME: &'static str = "silences";
-    type Reply = Vec<Silence>;
-
-    fn run(self, writer: &mut Writer) -> Result<Vec<Silence>> {
-        Ok(writer.store.state.home.desk.silences().cloned().collect())
-    }
-}
-
 impl Errand for NewSilence {
     const NAME: &'static str = "silence";
     /// `None` if there are too many.

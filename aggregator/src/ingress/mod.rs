@@ -1,12 +1,12 @@
-//! The actor that serves one gateway, with a session for each of its agents.
+//! Serves each gateway, with a session for each of its agents.
 
 mod session;
 mod steering;
 
 use std::sync::Arc;
 
-use actix::prelude::*;
 use anyhow::{Result, bail};
+use futures_util::StreamExt;
 use log::{debug, warn};
 use wattmesh_node::identity::{Credential, Role, check_name};
 use wattmesh_node::link::{self, Channel, Peer};
@@ -29,6 +29,33 @@ impl Door {
         let [bad_frames, refused] =
             ["bad_frame", "refused"].map(|reason| metrics.dropped("connections", reason));
         Door { hub, bad_frames, refused }
+    }
+
+    /// Returns when the gateway's connection ends.
+    pub async fn serve(self, gateway: Peer) {
+        self.hub.presence.add_gateway(gateway.clone());
+        let sessions = Channel::incoming(gateway.connection.clone())
+            .for_each(async |channel| drop(actix::spawn(self.clone().attend(gateway.clone(), channel))));
+        tokio::select! {
+            () = sessions => {}
+            cause = self.watch(&gateway.credential) => {
+                warn!("refused gateway {}: {cause}", gateway.credential.name);
+                self.refused.inc();
+                link::refuse(&gateway.connection, cause);
+            }
+        }
+    }
+
+    async fn attend(self, Peer { credential, connection, .. }: Peer, channel: Channel) {
+        let name = credential.name.clone();
+        match self.clone().admit(credential, channel).await {
+            Err(error) if error.is::<FrameError>() => {
+                warn!("closing the connection of gateway {name}: {error:#}");
+                self.bad_frames.inc();
+                link::close(&connection, &error.to_string());
+            }
+            ended => debug!("a session through gateway {name} ended: {ended:?}"),
+        }
     }
 
     async fn admit(self, gateway: Credential, mut channel: Channel) -> Result<()> {
@@ -72,53 +99,5 @@ impl Door {
             channel.outlet.send(&Frame::Tasks(tasks)).await?;
             channel.inlet.expect(&Frame::Ping).await?;
         }
-    }
-}
-
-pub struct Ingress {
-    gateway: Peer,
-    door: Door,
-}
-
-impl Ingress {
-    /// Returns when the gateway's connection ends.
-    pub async fn serve(gateway: Peer, door: Door) {
-        let Peer { credential, connection, .. } = gateway.clone();
-        door.hub.presence.add_gateway(gateway.clone());
-        Ingress { gateway, door: door.clone() }.start();
-        tokio::select! {
-            _ = connection.closed() => {}
-            cause = door.watch(&credential) => {
-                warn!("refused gateway {}: {cause}", credential.name);
-                door.refused.inc();
-                link::refuse(&connection, cause);
-            }
-        }
-    }
-}
-
-impl Actor for Ingress {
-    type Context = Context<Self>;
-
-    fn started(&mut self, ctx: &mut Context<Self>) {
-        ctx.add_stream(Channel::incoming(self.gateway.connection.clone()));
-    }
-}
-
-impl StreamHandler<Channel> for Ingress {
-    /// Each session is a task of its own: an actor polls all its futures whenever one of them wakes.
-    fn handle(&mut self, channel: Channel, _: &mut Context<Self>) {
-        let (Peer { credential, connection, .. }, door) = (self.gateway.clone(), self.door.clone());
-        actix::spawn(async move {
-            let name = credential.name.clone();
-            match door.clone().admit(credential, channel).await {
-                Err(error) if error.is::<FrameError>() => {
-                    warn!("closing the connection of gateway {name}: {error:#}");
-                    door.bad_frames.inc();
-                    link::close(&connection, &error.to_string());
-                }
-                ended => debug!("a session through gateway {name} ended: {ended:?}"),
-            }
-        });
     }
 }

@@ -19,26 +19,26 @@ pub struct Steering {
     hub: Arc<Hub>,
     credential: Credential,
     register: watch::Receiver<Register>,
+    origin: watch::Receiver<Millis>,
     /// That of the newest certificate that it was sent.
     pub expires: watch::Sender<Millis>,
     pub uptake: watch::Sender<Option<Uptake>>,
     /// The profile that it was last sent, and what it ran and had refused then.
     offered: Option<[Option<u64>; 3]>,
-    /// [`clock::origin`], when it was last told the time.
-    origin: Millis,
 }
 
 impl Steering {
     pub async fn new(hub: Arc<Hub>, credential: Credential) -> Steering {
         let (register, expires) = (hub.fleet.watch().await, watch::Sender::new(credential.expires));
+        let origin = hub.fleet.origin.subscribe();
         Steering {
             hub,
             credential,
             register,
+            origin,
             expires,
             uptake: watch::Sender::new(None),
             offered: None,
-            origin: clock::origin(),
         }
     }
 
@@ -66,7 +66,7 @@ impl Steering {
     pub async fn next(&mut self) -> Result<Frame> {
         let mut uptake = self.uptake.subscribe();
         loop {
-            if let Some(frame) = self.time().or_else(|| self.refusal()).or_else(|| self.profile()) {
+            if let Some(frame) = self.refusal().or_else(|| self.profile()) {
                 return Ok(frame);
             }
             let (expires, issuer) = (*self.expires.borrow(), self.hub.fleet.issuer.as_ref());
@@ -75,20 +75,13 @@ impl Steering {
                 return self.renew();
             }
             tokio::select! {
+                // An aggregator that started before its own clock was set must take back what it said.
+                changed = self.origin.changed() => return Ok(changed.map(|()| Frame::Ready(clock::wall()))?),
                 changed = self.register.changed() => changed?,
                 changed = uptake.changed() => changed?,
                 () = tokio::time::sleep(Duration::from_millis(wait.clamp(SECOND / 10, HOUR).unsigned_abs())) => {}
             }
         }
-    }
-
-    /// An aggregator that started before its own clock was set must take back what it said.
-    fn time(&mut self) -> Option<Frame> {
-        let has_jumped = (clock::origin() - self.origin).abs() > clock::TOLERANCE;
-        has_jumped.then(|| {
-            self.origin = clock::origin();
-            Frame::Ready(clock::wall())
-        })
     }
 
     fn refusal(&mut self) -> Option<Frame> {
