@@ -18,10 +18,14 @@ pub use self::logger::Logger;
 
 pub const NOT_BUILT: &str = "this aggregator was built without Kafka; build it with `--features kafka`";
 
+/// How the names of a cluster's own topics start. A plan that wrote to one would damage the log.
+const OWN_TOPICS: &str = "wattmesh.";
+
 /// It has no `Debug`, since any property may be a secret.
 #[derive(Clone, Default, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Connection {
+    #[serde(default)]
     pub brokers: Vec<Address>,
     /// librdkafka's own settings.
     #[serde(default)]
@@ -47,6 +51,18 @@ impl fmt::Display for Value {
             Value::Switch(switch) => switch.fmt(f),
         }
     }
+}
+
+/// For a topic that a user names.
+pub fn check_topic(name: &str) -> Result<()> {
+    let is_plain = name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+    ensure!(
+        is_plain && name.len() <= 249,
+        "`topic` is 1 to 249 letters, digits, `-`, `_` and `.`, and starts with a letter or a digit"
+    );
+    ensure!(!name.starts_with(OWN_TOPICS), "a `topic` that starts with {OWN_TOPICS:?} is a cluster's own");
+    Ok(())
 }
 
 impl Connection {

@@ -13,7 +13,7 @@ use wattmesh_analytics::{Plan, Weather};
 
 use self::census::Census;
 use self::contacts::Contacts;
-use crate::grids::shelf::SharedAtlas;
+use crate::grids::shelf::Atlas;
 use crate::home::silence::Silence;
 use crate::partition::store::Store;
 
@@ -40,7 +40,7 @@ impl<T> Clone for Posted<T> {
 pub struct Board {
     /// These two are part of the partition's state.
     pub census: Posted<Census>,
-    pub atlas: SharedAtlas,
+    pub atlas: Posted<Atlas>,
     pub contacts: Posted<Contacts>,
     pub notices: Posted<Notices>,
 }

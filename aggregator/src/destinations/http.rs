@@ -11,6 +11,7 @@ use jiff::fmt::rfc2822::DateTimeParser;
 use rustls::ClientConfig;
 use serde::Deserialize;
 use ureq::http::{StatusCode, Uri};
+use wattmesh_node::config;
 use wattmesh_node::identity::outside_tls;
 
 use super::{ANSWER_WITHIN, Confined, Failure, Site, tls};
@@ -85,9 +86,7 @@ impl Auth {
             let Some(path) = file.as_ref().map(|file| file.under(&site.secrets_dir)) else {
                 return Ok(written.clone());
             };
-            let text =
-                std::fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))?;
-            Ok(Some(text.trim_end_matches(['\r', '\n']).into()))
+            Ok(Some(config::read(&path)?.trim_end_matches(['\r', '\n']).into()))
         };
         if let Some(token) = secret(&self.token, &self.token_file)? {
             ensure!(token.bytes().all(|byte| matches!(byte, b' '..=b'~')), "a token is one line of ASCII");

@@ -12,7 +12,7 @@ use wattmesh_protocol::{Millis, timestamp};
 use wattmesh_topology::{Content, Draft, Network, Refusal};
 
 use super::index::Index;
-use super::shelf::{Deposit, Header, SharedAtlas};
+use super::shelf::{Deposit, Header};
 use super::{Objection, Reply, Verdict, tallies};
 use crate::api::topology::Outcome;
 use crate::hub::Hub;
@@ -32,8 +32,8 @@ impl Proposal {
     /// It blocks.
     pub(super) fn carry_out(
         self,
-        (hub, home): (&Arc<Hub>, &Partition),
-        shared: &SharedAtlas,
+        hub: &Arc<Hub>,
+        home: &Partition,
         grid: Arc<str>,
         time: Millis,
         index: &mut Index,
@@ -48,6 +48,7 @@ impl Proposal {
             Ok(content) => content,
             Err(cause) => return Ok(Err(Objection::Unfit(cause.to_string()))),
         };
+        let shared = &home.board.atlas;
         let (atlas, empty) = (shared.read(), Network::default());
         index.catch_up(&atlas.versions)?;
         let network = atlas.grids.get(&grid).unwrap_or(&empty);

@@ -26,9 +26,10 @@ use wattmesh_topology::Tracer;
 pub use self::changes::Proposal;
 use self::index::Index;
 pub use self::questions::{Question, Trail};
-use self::shelf::SharedAtlas;
+use self::shelf::Atlas;
 #[cfg(feature = "kafka")]
 pub use self::tallies::StartTallies;
+use crate::board::Posted;
 use crate::hub::{Call, Hub, RETRY_AFTER};
 use crate::layout::HOME;
 use crate::partition::Partition;
@@ -87,8 +88,8 @@ impl Reply {
     }
 }
 
-async fn atlas(home: &Partition) -> Result<SharedAtlas> {
-    home.ask(|writer| writer.propose(Vec::new()).map(|_| writer.store.state.home.shelf.atlas.clone())).await
+async fn atlas(home: &Partition) -> Result<Posted<Atlas>> {
+    home.catch_up().await.map(|()| home.board.atlas.clone())
 }
 
 impl Call for Consult {
@@ -107,10 +108,10 @@ impl Call for Consult {
                 spawn_blocking(move || question.answer(&atlas.read(), &grid, time, &mut index)).await?
             }
             Matter::Proposal(proposal) => {
-                let (mut index, atlas) = (index.clone().lock_owned().await, atlas(home).await?);
+                let mut index = index.clone().lock_owned().await;
+                home.catch_up().await?;
                 let (hub, home) = (hub.clone(), hub.local(HOME).context("its owner has let go of it")?);
-                spawn_blocking(move || proposal.carry_out((&hub, &home), &atlas, grid, time, &mut index))
-                    .await?
+                spawn_blocking(move || proposal.carry_out(&hub, &home, grid, time, &mut index)).await?
             }
         }
     }

@@ -125,14 +125,10 @@ fn energised(grid: Moment<'_>) -> Energised {
 }
 
 fn trace(grid: Moment<'_>, from: Node, direction: Direction, tracer: &mut Tracer) -> Result<Reply> {
-    let (started, way);
-    started = Instant::now();
+    let started = Instant::now();
     let nodes = match direction {
         Direction::Downstream => tracer.downstream(grid, from).nodes,
-        Direction::Upstream => {
-            way = tracer.upstream(grid, from);
-            &way
-        }
+        Direction::Upstream => &tracer.upstream(grid, from),
     };
     let search = Some(started.elapsed());
     let stops = nodes.iter().filter_map(|&node| {

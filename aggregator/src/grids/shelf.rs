@@ -4,7 +4,7 @@
 //! it is whole or absent after any crash. A checkpoint holds only the number of the last one in effect.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
+use std::sync::Arc;
 
 use anyhow::Result;
 use axum::body::Bytes;
@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use wattmesh_protocol::Millis;
 use wattmesh_topology::{Counts, Covers, Grids, Network};
 
+use crate::board::Posted;
 use crate::partition::control::Decision;
 use crate::partition::record::Event;
 use crate::partition::store::Store;
@@ -47,7 +48,7 @@ pub struct Shelf {
     #[serde(skip)]
     deposits: Deposits,
     #[serde(skip)]
-    pub atlas: SharedAtlas,
+    pub atlas: Posted<Atlas>,
 }
 
 /// What has yet to take effect. After a start that includes the versions that the log's tail is about to reach.
@@ -66,18 +67,9 @@ pub struct Atlas {
     pub last_number: u64,
 }
 
-#[derive(Clone, Debug, Default)]
-pub struct SharedAtlas(Arc<RwLock<Atlas>>);
-
 impl Atlas {
     pub fn has_meters(&self) -> bool {
         self.grids.values().any(Network::has_meters)
-    }
-}
-
-impl SharedAtlas {
-    pub fn read(&self) -> RwLockReadGuard<'_, Atlas> {
-        self.0.read().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -135,7 +127,7 @@ impl Shelf {
     /// Puts the versions up to this one into effect.
     pub fn adopt(&mut self, number: u64) {
         let Deposits { pieces, headers } = &mut self.deposits;
-        let mut atlas = self.atlas.0.write().unwrap_or_else(PoisonError::into_inner);
+        let mut atlas = self.atlas.write();
         for (_, header) in headers.extract_if(..=number, |_, _| true) {
             let own = pieces.extract_if((header.tag, 0)..=(header.tag, usize::MAX), |_, _| true);
             let bytes = own.map(|(_, piece)| piece).collect::<Vec<_>>().concat();

@@ -6,10 +6,7 @@ use anyhow::{Context, Result, ensure};
 use wattmesh_node::link::Address;
 
 use crate::destinations::{Confined, Site};
-use crate::kafka::{Connection, Value};
-
-/// How the names of a cluster's own topics start. A plan that wrote to one would damage the log.
-const OWN_TOPICS: &str = "wattmesh.";
+use crate::kafka::{Connection, Value, check_topic};
 
 // Plans come through the API, and librdkafka has properties that read files, load code and run commands.
 // So a plan sets only those of these three lists.
@@ -52,16 +49,7 @@ impl Topic<'_> {
     }
 
     pub fn check(&self) -> Result<()> {
-        let is_plain = self.name.starts_with(|c: char| c.is_ascii_alphanumeric())
-            && self.name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
-        ensure!(
-            is_plain && self.name.len() <= 249,
-            "`topic` is 1 to 249 letters, digits, `-`, `_` and `.`, and starts with a letter or a digit"
-        );
-        ensure!(
-            !self.name.starts_with(OWN_TOPICS),
-            "a `topic` that starts with {OWN_TOPICS:?} is a cluster's own"
-        );
+        check_topic(self.name)?;
         self.check_properties()?;
         self.own_brokers().map_or(Ok(()), |brokers| brokers.check_form())
     }

@@ -8,24 +8,21 @@ mod event;
 mod kafka;
 mod mqtt;
 
-use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use axum::body::Bytes;
 use log::warn;
 use serde::Deserialize;
-use wattmesh_node::link::Address;
 use wattmesh_node::metrics::{Counter, Metrics};
 use wattmesh_node::mqtt::{Mqtt, OwnBroker};
 use wattmesh_protocol::Millis;
 use wattmesh_topology::{DEFAULT_GRID, check_grid_name};
 
 use super::{Consult, Matter, Objection, Proposal};
-use crate::destinations::kafka::Topic;
 use crate::hub::{Hub, RETRY_AFTER};
-use crate::kafka::{Connection, Value};
+use crate::kafka::{Connection, check_topic};
 use crate::layout::HOME;
 
 /// A `[[grid_source]]` table.
@@ -43,19 +40,8 @@ pub struct Settings {
 #[serde(rename_all = "snake_case")]
 enum Kind {
     Mqtt(Box<OwnBroker>),
-    Kafka(KafkaSettings),
-}
-
-/// Those of a [`Connection`]. With no `brokers` it is the cluster's.
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct KafkaSettings {
-    #[serde(default)]
-    brokers: Vec<Address>,
-    #[serde(default)]
-    properties: BTreeMap<String, Value>,
-    #[serde(default)]
-    property_files: BTreeMap<String, PathBuf>,
+    /// With no `brokers` it is the cluster's.
+    Kafka(Connection),
 }
 
 enum Broker {
@@ -96,20 +82,12 @@ impl Settings {
         check_grid_name(&grid).map_err(|cause| anyhow!(cause))?;
         let broker = match &self.kind {
             Kind::Mqtt(own) => Broker::Mqtt(mqtt::broker(own, &topic, mqtt)?.into()),
-            Kind::Kafka(KafkaSettings { brokers, properties, property_files }) => {
-                Topic {
-                    name: &topic,
-                    brokers: None,
-                    properties: &BTreeMap::new(),
-                    property_files: &BTreeMap::new(),
-                }
-                .check()?;
-                let own = (!brokers.is_empty())
-                    .then(|| Connection { brokers: brokers.clone(), ..Connection::default() });
-                let mut connection =
-                    own.or(cluster.cloned()).context("it needs `brokers`, or a [cluster]")?;
-                connection.properties.extend(properties.clone());
-                connection.property_files.extend(property_files.clone());
+            Kind::Kafka(own) => {
+                check_topic(&topic)?;
+                let base = if own.brokers.is_empty() { cluster } else { Some(own) };
+                let mut connection = base.context("it needs `brokers`, or a [cluster]")?.clone();
+                connection.properties.extend(own.properties.clone());
+                connection.property_files.extend(own.property_files.clone());
                 connection.check().map(|()| Broker::Kafka(connection))?
             }
         };
