@@ -13,7 +13,6 @@ mod geojson;
 mod model;
 mod network;
 pub mod picture;
-mod sketch;
 mod timeline;
 mod trace;
 pub mod view;
@@ -26,7 +25,6 @@ pub use model::{
     Attributes, Edit, Element, Flaw, Kind, Place, Refusal, Snapshot, Value, attribute, check_grid_name,
 };
 pub use network::{Grids, Moment, Network, Node};
-pub use sketch::Sketch;
 pub use trace::{Below, Tracer};
 pub use watch::{Account, Tallies, Watch};
 

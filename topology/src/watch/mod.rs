@@ -3,8 +3,10 @@
 //! Each partition keeps a `tally` of its meters. At home, `outages` and `balances` judge those by event time. An alert
 //! that the grid may explain waits for a while first, for its neighbours' readings and for a record of switching.
 
+mod area;
 mod balances;
 mod climb;
+mod explanation;
 mod losses;
 mod meter;
 mod outages;
@@ -19,11 +21,12 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use wattmesh_protocol::{Alert, AlertId, AlertKind, DAY, HOUR, Millis, Scope, Severity};
 
-use self::balances::{Area, Balances};
+use self::balances::Balances;
 use self::climb::TOGETHER;
+use self::explanation::{is_deep, is_of_load, is_of_supply};
 use self::meter::{Meter, Sign, Spell};
 use self::outages::{Outages, Verdicts};
-use self::switching::{SKEW, overdue_since, split_overdue, was_switched_off};
+use self::switching::split_overdue;
 pub use self::tally::{Account, Tallies};
 use crate::{Grids, Kind, Moment, Node, Tracer};
 
@@ -35,8 +38,6 @@ const MAX_WAITING: usize = 4_000_000;
 /// A spell waits for its neighbours until readings are this far past its start, and at most so many times.
 const ALL_HAVE_TOLD: Millis = 4 * HOUR;
 const MAX_TURNS: u8 = 60;
-/// A dropout is a sign of a cut if it is to this share of what was expected.
-const ALMOST_NOTHING: f64 = 0.05;
 
 type Meters = HashMap<Arc<str>, Meter>;
 
@@ -122,50 +123,6 @@ fn meters_of(alert: &Alert) -> &[Arc<str>] {
 /// Those of the alert's meters that were on a grid when it began.
 fn sites<'a>(grids: &'a Grids, alert: &'a Alert) -> impl Iterator<Item = (&'a Arc<str>, Site<'a>)> {
     meters_of(alert).iter().filter_map(|meter| Some((meter, Site::of(grids, meter, alert.start)?)))
-}
-
-fn is_deep(dropout: &Alert) -> bool {
-    dropout.value.zip(dropout.expected).is_some_and(|(value, usual)| value.abs() <= ALMOST_NOTHING * usual)
-}
-
-/// When the meter stopped measuring, if the alert is of that. A dropout may have begun as a shallow one.
-fn failed_at(alert: &Alert, meter: Option<&Meter>) -> Option<Millis> {
-    match alert.kind {
-        AlertKind::Silent | AlertKind::Offline | AlertKind::Stuck => Some(alert.start),
-        AlertKind::Dropout => {
-            let times = alert.start..alert.end.unwrap_or(Millis::MAX);
-            let mut spells = meter.into_iter().flat_map(|meter| &meter.spells);
-            let zero = spells.rfind(|spell| {
-                let is_own = spell.sign == Sign::Zero && times.contains(&spell.start);
-                is_own && spell.told.is_some() && !spell.follows_switching
-            });
-            zero.map(|spell| spell.start).or(is_deep(alert).then_some(alert.start))
-        }
-        _ => None,
-    }
-}
-
-/// Whether the feeder of this area had too much to feed, in the hour after it `failed`, for what the alert says it read.
-fn belies(scene: &mut Scene<'_>, alert: &Alert, feeder: &str, before: &Area, failed: Millis) -> bool {
-    // A few meters that are left of many may well draw almost nothing, but not nothing at all.
-    let reads_some = alert.kind == AlertKind::Dropout && alert.value != Some(0.0);
-    let few = if reads_some { before.meters().count() / 4 } else { 0 };
-    Area::of(scene, feeder, failed + TOGETHER).is_some_and(|area| {
-        let below = area.meters().filter(|name| ***name != *feeder).filter_map(|name| scene.meters.get(name));
-        below.filter(|meter| meter.was_live(failed..failed + TOGETHER)).count() > few
-    })
-}
-
-/// Whether a loss of supply could cause it. One that takes a night away looks like a load left on.
-fn is_of_supply(kind: AlertKind) -> bool {
-    use AlertKind::*;
-    matches!(kind, Silent | Offline | Dropout | Stuck | UnderReading | ExportStopped | Surge | LeftOn)
-}
-
-/// Whether a feeder could get it from having more or fewer loads.
-fn is_of_load(kind: AlertKind) -> bool {
-    use AlertKind::*;
-    matches!(kind, Spike | Surge | LeftOn | Dropout | Stuck | UnderReading)
 }
 
 impl Watch {
@@ -388,46 +345,5 @@ impl Watch {
             }
         }
         self.held = held;
-    }
-
-    /// Whether an outage or switching accounts for all of the alert so far.
-    fn is_explained(&mut self, grids: &Grids, alert: &Alert) -> bool {
-        use AlertKind::*;
-        let (Watch { meters, outages, tracer, newest, .. }, &Alert { kind, start, raised, .. }) =
-            (self, alert);
-        // The slow ones go by a day's lowest hour.
-        let grace = if matches!(kind, UnderReading | Surge | LeftOn | ExportStopped) {
-            2 * DAY
-        } else {
-            ALL_HAVE_TOLD
-        };
-        let mut scene = Scene { grids, meters, tracer };
-        let mut is_explained = |name: &str| {
-            let own =
-                scene.meters.get(name).and_then(Meter::newest).filter(|_| !matches!(kind, Silent | Offline));
-            let until = alert.end.or(own).unwrap_or(*newest) - grace;
-            // One that is raised after the supply is back is of a new loss, however soon that began.
-            let until = if kind == Offline { until.max(raised) } else { until };
-            // While nobody delivers, only the map's last word tells whether the switching is over.
-            let is_timeless = kind == Offline && alert.is_firing() && *newest <= start + SKEW;
-            let off_until = if is_timeless { Millis::MAX } else { until };
-            let failed = failed_at(alert, scene.meters.get(name));
-            let is_cut_off = is_of_supply(kind)
-                && (outages.cover(name, start..raised, failed, until)
-                    || was_switched_off(&mut scene, name, start..raised, off_until)
-                    || overdue_since(&mut scene, name, start..raised)
-                        .is_some_and(|since| outages.cover(name, since..since, failed, until)));
-            let times = [start - TOGETHER, start, start.midpoint(raised), raised + TOGETHER];
-            is_cut_off
-                || (is_of_load(kind)
-                    && Area::of(&mut scene, name, start - grace).is_some_and(|before| {
-                        let mut area = |time| Area::of(&mut scene, name, time).map(|area| area.fingerprint);
-                        times.into_iter().any(|time| area(time) != Some(before.fingerprint))
-                            && !failed.is_some_and(|failed| belies(&mut scene, alert, name, &before, failed))
-                    }))
-        };
-        let names = meters_of(alert);
-        !names.is_empty()
-            && names.iter().all(|name| Site::of(grids, name, start).is_some() && is_explained(name))
     }
 }

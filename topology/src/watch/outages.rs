@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use wattmesh_protocol::{Alert, AlertKind, Millis, Scope, Severity};
 
-use super::balances::Area;
+use super::area::Area;
 use super::climb::{Level, Seed, TOGETHER};
 use super::meter::{Meter, Sign};
 use super::switching::was_switched_off;

@@ -2,7 +2,9 @@
 
 use serde_json::{from_value, json};
 use wattmesh_protocol::{Alert, Catalog, Columns, DAY, Flags, HOUR, Reading, Series, SeriesKind};
-use wattmesh_topology::{Grids, Sketch, Tallies, Watch};
+use wattmesh_topology::{Grids, Tallies, Watch};
+
+use crate::sketch::Sketch;
 
 /// Twenty days, in the last five of which the shop's meter sees this share.
 fn alerts(share: f64) -> Vec<Alert> {

@@ -6,9 +6,10 @@ use serde_json::{Value, from_value, json};
 use wattmesh_protocol::{
     Alert, AlertId, AlertKind, Catalog, Columns, Flags, MINUTE, Millis, Reading, Scope, Series, SeriesKind,
 };
-use wattmesh_topology::{Edit, Grids, Sketch, Tallies, Watch};
+use wattmesh_topology::{Edit, Grids, Tallies, Watch};
 
 use crate::rig::PATIENCE;
+use crate::sketch::Sketch;
 
 const STEP: Millis = 30 * MINUTE;
 const DAY: usize = 48;

@@ -9,5 +9,6 @@ mod model;
 mod pictures;
 mod rates;
 mod rig;
+mod sketch;
 mod traces;
 mod versions;

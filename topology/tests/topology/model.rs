@@ -2,7 +2,9 @@
 
 use serde_json::json;
 use wattmesh_topology::view::{self, Change};
-use wattmesh_topology::{Edit, Entity, Sketch, Snapshot, geojson};
+use wattmesh_topology::{Edit, Entity, Snapshot, geojson};
+
+use crate::sketch::Sketch;
 
 fn street() -> serde_json::Value {
     json!({

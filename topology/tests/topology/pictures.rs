@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 
 use wattmesh_topology::picture::{MAX_VERTICES, Picture, SIZE, Supply};
-use wattmesh_topology::{Edit, Element, Kind, Sketch, Snapshot, Tracer, Value};
+use wattmesh_topology::{Edit, Element, Kind, Snapshot, Tracer, Value};
+
+use crate::sketch::Sketch;
 
 fn draw(sketch: &Sketch, time: i64, wanted: Option<&str>) -> Picture {
     let wanted = wanted.and_then(|id| sketch.network.node(id));

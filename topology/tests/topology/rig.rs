@@ -10,7 +10,9 @@ use wattmesh_protocol::{
     SeriesKind, to_bytes,
 };
 use wattmesh_tests::street::{self, Faults, Row, Street, Style};
-use wattmesh_topology::{Edit, Grids, Sketch, Tallies, Watch};
+use wattmesh_topology::{Edit, Grids, Tallies, Watch};
+
+use crate::sketch::Sketch;
 
 pub const PATIENCE: Millis = 2 * MINUTE;
 const AGENTS: usize = 3;

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use wattmesh_topology::{Edit, Element, Kind, Sketch, Snapshot, Tracer, Value};
+use wattmesh_topology::{Edit, Element, Kind, Snapshot, Tracer, Value};
+
+use crate::sketch::Sketch;
 
 fn conducts(element: &Element) -> bool {
     !element.attributes.values().any(|value| *value == Value::Flag(false))

@@ -2,7 +2,8 @@
 
 use serde_json::{from_value, json};
 use wattmesh_tests::chronicle::{Chronicle, DAYS};
-use wattmesh_topology::Sketch;
+
+use crate::sketch::Sketch;
 
 #[test]
 fn any_order_of_arrival_gives_what_the_order_of_time_does() {

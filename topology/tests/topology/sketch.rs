@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 
 use wattmesh_protocol::Millis;
-
-use crate::{
+use wattmesh_topology::{
     Cells, Content, Draft, Edit, Entity, History, Network, Refusal, Revision, Snapshot, revisions, view,
 };
 
