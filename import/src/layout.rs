@@ -96,6 +96,16 @@ impl Free {
         Some([self.take(first)?, self.take(second)?])
     }
 
+    /// Those of an edge or a transformer.
+    fn take_ends(&mut self) -> Vec<(&'static str, usize)> {
+        let pair = self.take_both(FROM, TO).or_else(|| self.take_both(&["bus1"], &["bus2"]));
+        let mut ends = pair.map_or(Vec::new(), |[from, to]| vec![("from", from), ("to", to)]);
+        for (end, name) in [("hv", "hvbus"), ("mv", "mvbus"), ("lv", "lvbus")] {
+            ends.extend(self.take(&[name]).map(|column| (end, column)));
+        }
+        ends
+    }
+
     /// pandas writes the index under no name.
     fn index(&self) -> Option<usize> {
         self.find(INDEX).or(self.find(&[""]).filter(|&column| column == 0))
@@ -135,11 +145,10 @@ impl Layout {
         }
 
         let index = free.index().inspect(|&column| free.0[column] = None);
-        if let Some([from, to]) = free.take_both(FROM, TO).or_else(|| free.take_both(&["bus1"], &["bus2"])) {
-            layout.ends = vec![("from", from), ("to", to)];
-        }
-        for (end, name) in [("hv", "hvbus"), ("mv", "mvbus"), ("lv", "lvbus")] {
-            layout.ends.extend(free.take(&[name]).map(|column| (end, column)));
+        // pandapower's switch joins a bus to an element, whatever other columns a user has added.
+        let is_of_switches = free.find(&["et"]).and(free.find(&["element"])).is_some();
+        if !is_of_switches {
+            layout.ends = free.take_ends();
         }
         let own_id = named_kind.map_or("id".into(), |kind| format!("{}id", kind.name()));
         layout.id = free.take(&["id", &own_id]).or_else(|| free.take(ID));
@@ -173,7 +182,7 @@ impl Layout {
             if layout.id.is_none() && layout.ends.len() < 2 {
                 bail!("it has no column named id or index");
             }
-            if free.find(&["et"]).and(free.find(&["element"])).is_some() {
+            if is_of_switches {
                 bail!("a table of pandapower's switches needs its column named index");
             }
         }

@@ -227,6 +227,15 @@ fn a_table_of_loads_may_name_their_meters() {
 }
 
 #[test]
+fn columns_that_a_user_has_added_to_pandapowers_switches_are_only_attributes() {
+    let switches = ("switch", "index,bus,element,et,from_bus,to_bus\n0,0,0,l,0,1\n");
+    let (grid, _) = import(&[BUSES, ("line", "index,from_bus,to_bus\n0,0,1\n"), switches]);
+    let chain = ["switch-0.bus", "line-0"].map(|id| ends(&grid, id));
+    assert_eq!(chain, [["bus-0", "switch-0"], ["switch-0", "bus-1"]]);
+    assert_eq!(attribute(&grid, "switch-0", "to_bus"), "1.0");
+}
+
+#[test]
 fn a_switch_whose_state_cannot_be_read_is_refused() {
     let error =
         import_with(&[], &[TWO_BUSES, ("switches", "id,from,to,state\ns,1,2,tripped\n")]).unwrap_err();
