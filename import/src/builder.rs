@@ -29,9 +29,9 @@ pub struct Builder {
 }
 
 impl Builder {
+    /// With no `decimal`, the table shows its own.
     pub fn table(&mut self, table: &Table, decimal: Option<Decimal>) -> Result<()> {
         let (holds, layout) = Layout::of(table).with_context(|| table.title.clone())?;
-        let decimal = if table.is_typed { Some(Decimal::Point) } else { decimal };
         let decimal = decimal.unwrap_or_else(|| self.find_decimal(table, &layout));
         let reading = Reading { table, layout, decimal };
         for row in table.rows() {

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use serde_json::value::RawValue;
+use wattmesh_formats::Decimal;
 
 use crate::Import;
 use crate::layout::PANDAPOWER;
@@ -91,7 +92,7 @@ impl Import {
             if PANDAPOWER.iter().any(|(known, ..)| *known == stem) {
                 let table = table?;
                 if table.len() > 0 {
-                    self.builder.table(&table, None)?;
+                    self.builder.table(&table, Some(Decimal::Point))?;
                 }
             } else if table.is_ok_and(|table| table.len() > 0) {
                 left_out.push(name.escape_debug().to_string());

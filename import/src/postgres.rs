@@ -9,6 +9,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use tokio_postgres::config::{Host, SslMode};
 use tokio_postgres::types::Type;
 use tokio_postgres::{Client, Config, SimpleQueryMessage};
+use wattmesh_formats::Decimal;
 use wattmesh_node::identity::outside_tls;
 
 use crate::Import;
@@ -104,7 +105,7 @@ impl Import {
                     format!("query {}", query.name)
                 };
                 let table = fetch(&client, query, &title).await.context(title)?;
-                self.builder.table(&table, None)?;
+                self.builder.table(&table, Some(Decimal::Point))?;
             }
             Ok(())
         })
@@ -124,13 +125,8 @@ async fn fetch(client: &Client, Query { name, sql }: &Query, title: &str) -> Res
         for message in client.simple_query("FETCH 10000 FROM import").await.map_err(explain)? {
             let SimpleQueryMessage::Row(row) = message else { continue };
             let cells = columns.iter().enumerate().map(|(at, column)| match (row.get(at), column.type_()) {
-                (Some(flag), &Type::BOOL) => {
-                    if flag == "t" {
-                        "true"
-                    } else {
-                        "false"
-                    }
-                }
+                (Some("t"), &Type::BOOL) => "true",
+                (Some(_), &Type::BOOL) => "false",
                 (cell, _) => cell.unwrap_or_default(),
             });
             table.push(table.len() as u64 + 1, cells)?;

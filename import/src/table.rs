@@ -16,8 +16,6 @@ pub struct Table {
     /// For messages.
     pub title: String,
     pub columns: Vec<String>,
-    /// Its numbers were written by a program, with a point.
-    pub is_typed: bool,
     place: Arc<str>,
     text: String,
     /// Of each cell in `text`, after a first 0.
@@ -36,7 +34,7 @@ impl Table {
     pub fn new(name: &str, title: String, unit: &str, columns: &[impl AsRef<str>]) -> Table {
         let columns = columns.iter().map(|column| snake(column.as_ref())).collect();
         let (place, (text, rows)) = (format!("{title}, {unit}").into(), Default::default());
-        Table { name: snake(name), title, columns, is_typed: unit == "row", place, text, ends: vec![0], rows }
+        Table { name: snake(name), title, columns, place, text, ends: vec![0], rows }
     }
 
     pub fn push(&mut self, number: u64, cells: impl IntoIterator<Item = impl AsRef<str>>) -> Result<()> {
