@@ -46,7 +46,7 @@ impl Scale {
             _ => (1.0, ""),
         };
         // Rounding hides the binary error of sums such as 0.1 + 0.2.
-        let digits = 10f64.powf((2.0 - self.step.log10().floor()).max(0.0));
+        let digits = 10f64.powf((2.0 - (self.step / size).log10().floor()).max(0.0));
         let rounded = (value / size * digits).round() / digits;
         if rounded == 0.0 { "0".into() } else { format!("{rounded}{suffix}") }
     }
@@ -115,6 +115,7 @@ mod tests {
         assert_eq!(labels(0.05, 0.38), ["0", "0.1", "0.2", "0.3", "0.4"]);
         assert_eq!(labels(228.0, 243.0), ["225", "230", "235", "240", "245"]);
         assert_eq!(labels(-9000.0, 31_000.0), ["-10k", "0", "10k", "20k", "30k", "40k"]);
+        assert_eq!(labels(0.0, 9e6), ["0", "2.5M", "5M", "7.5M", "10M"]);
         assert_eq!(labels(0.0, 0.0), ["0", "1"]);
         assert!(labels(f64::MIN, f64::MAX).len() <= 6);
     }
