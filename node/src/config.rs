@@ -27,6 +27,11 @@ pub fn read(path: &Path) -> Result<String> {
     Ok(encoding_rs::UTF_8.decode(&bytes).0.into())
 }
 
+/// A password in a file of its own, less the line end that an editor adds.
+pub fn read_secret(path: &Path) -> Result<String> {
+    Ok(read(path)?.trim_end_matches(['\r', '\n']).into())
+}
+
 pub fn load<T: DeserializeOwned>(path: &Path) -> Result<T> {
     let (text, absolute) = (read(path)?, std::path::absolute(path)?);
     parse(&text, absolute.parent().unwrap_or(&absolute))
@@ -187,6 +192,13 @@ mod tests {
         let stage = vec![Stage { kind: Kind::Sigma(Sigma { k: 4.0 }), meter: Some("a".into()) }];
         let expected = Config { state_dir: "/etc/x/state".into(), stage };
         assert_eq!(with_stage("k = 4\nmeter = 'a'\nkind = 'sigma'"), Ok(expected));
+    }
+
+    #[test]
+    fn a_secret_keeps_its_spaces_and_loses_what_an_editor_adds() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, "\u{FEFF} open sesame \r\n").unwrap();
+        assert_eq!(read_secret(file.path()).unwrap(), " open sesame ");
     }
 
     #[test]

@@ -7,11 +7,12 @@ use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use percent_encoding::percent_decode_str;
 use rumqttc::{MqttOptions, TlsConfiguration, Transport};
 use serde::Deserialize;
 
+use crate::config;
 use crate::identity::{certificates, outside_tls, private_key};
 
 #[derive(Clone, PartialEq, Deserialize)]
@@ -81,12 +82,10 @@ impl Mqtt {
     }
 
     fn password(&self) -> Result<Option<String>> {
-        let Some(path) = &self.password_file else {
-            return Ok(self.password.clone().or(self.url.password.clone()));
-        };
-        let text =
-            std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
-        Ok(Some(text.trim_end_matches(['\r', '\n']).into()))
+        match &self.password_file {
+            Some(path) => config::read_secret(path).map(Some),
+            None => Ok(self.password.clone().or(self.url.password.clone())),
+        }
     }
 
     fn tls(&self) -> Result<rustls::ClientConfig> {
