@@ -131,9 +131,8 @@ impl HomeAssistant {
             [birth.clone()].into_iter().chain(is_in_mesh.then(|| "wattmesh/alerts/#".into())).collect();
         let (mut listener, home) = (Listener::new(mqtt, &topics, None)?, self.clone());
         actix::spawn(async move {
-            let mut last_failure = String::new();
             loop {
-                match listener.next().await {
+                match listener.next_logged().await {
                     Heard::Subscribed => {
                         let mut announcer = home.lock();
                         announcer.forget_reports();
@@ -144,10 +143,6 @@ impl HomeAssistant {
                         home.lock().hear(message.topic, &message.payload)
                     }
                     Heard::Message(message) if message.payload == "online" => home.lock().start_over(),
-                    Heard::Lost(cause) if cause != last_failure => {
-                        warn!("cannot listen to {birth}: {cause}");
-                        last_failure = cause;
-                    }
                     _ => {}
                 }
             }

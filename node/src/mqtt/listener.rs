@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use log::warn;
 pub use rumqttc::Publish;
 use rumqttc::{
     AsyncClient, ConnectionError, Event, EventLoop, MqttOptions, Packet, QoS, StateError, SubscribeFilter,
@@ -35,6 +36,8 @@ pub struct Listener {
     dialled: Option<Instant>,
     /// The session holds a message that is too large, and would offer it for ever.
     must_start_afresh: bool,
+    /// What was last logged of the present outage.
+    logged: String,
 }
 
 impl Listener {
@@ -58,6 +61,7 @@ impl Listener {
             backoff: Backoff::up_to(Duration::from_secs(10)),
             dialled: None,
             must_start_afresh: false,
+            logged: String::new(),
         })
     }
 
@@ -66,6 +70,20 @@ impl Listener {
             self.link = None;
             Heard::Lost(error.to_string())
         })
+    }
+
+    /// The same, and it logs each outage once.
+    pub async fn next_logged(&mut self) -> Heard {
+        let heard = self.next().await;
+        match &heard {
+            Heard::Subscribed => self.logged.clear(),
+            Heard::Lost(cause) if *cause != self.logged => {
+                warn!("cannot listen to {}: {cause}", self.filters[0].path);
+                self.logged.clone_from(cause);
+            }
+            _ => {}
+        }
+        heard
     }
 
     /// Takes effect during the next call of [`next`](Self::next). Acknowledge in the order of arrival.
@@ -123,5 +141,34 @@ impl Listener {
         events.network_options.set_tcp_nodelay(true);
         client.try_subscribe_many(self.filters.clone())?;
         Ok((client, events))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn an_outage_is_forgotten_once_it_is_over() {
+        const CONNACK: [u8; 4] = [0x20, 2, 0, 0];
+        const SUBACK: [u8; 5] = [0x90, 3, 0, 1, 0];
+        let broker = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("mqtt://{}", broker.local_addr().unwrap()).parse().unwrap();
+        tokio::spawn(async move {
+            drop(broker.accept().await);
+            let (mut client, _) = broker.accept().await.unwrap();
+            for answer in [&CONNACK[..], &SUBACK] {
+                assert!(client.read(&mut [0; 256]).await.unwrap() > 0);
+                client.write_all(answer).await.unwrap();
+            }
+            std::future::pending::<()>().await;
+        });
+        let mut listener = Listener::new(&Mqtt::at(url), &["garden".into()], None).unwrap();
+        assert!(matches!(listener.next_logged().await, Heard::Lost(cause) if cause == listener.logged));
+        assert!(matches!(listener.next_logged().await, Heard::Connected { .. }));
+        assert!(matches!(listener.next_logged().await, Heard::Subscribed));
+        assert_eq!(listener.logged, "");
     }
 }

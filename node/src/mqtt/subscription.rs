@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use bytes::Bytes;
-use log::{info, warn};
+use log::info;
 use tokio::sync::mpsc;
 
 use super::{Heard, Listener, Mqtt};
@@ -22,16 +22,11 @@ impl Subscription {
         let (payloads, queue) = mpsc::channel(QUEUE);
         let overflowed = metrics.dropped("mqtt_messages", "queue_full");
         actix::spawn(async move {
-            let mut last_failure = String::new();
             loop {
-                match listener.next().await {
+                match listener.next_logged().await {
                     Heard::Subscribed => info!("listening to {topic}"),
                     Heard::Message(message) if !message.retain => {
                         payloads.try_send(message.payload).unwrap_or_else(|_| _ = overflowed.inc());
-                    }
-                    Heard::Lost(cause) if cause != last_failure => {
-                        warn!("cannot listen to {topic}: {cause}");
-                        last_failure = cause;
                     }
                     _ => {}
                 }
