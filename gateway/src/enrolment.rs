@@ -1,36 +1,46 @@
 //! Serves callers with no certificate. All that they can do is to have one token passed on.
 
+use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use futures_util::{StreamExt, stream};
 use log::debug;
-use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
-use wattmesh_node::link::{self, Channel, Connection};
+use wattmesh_node::link::{self, Channel, Connection, Seat, Seats};
+use wattmesh_node::metrics::Metrics;
 use wattmesh_protocol::frame::{Frame, FrameError};
 
 use crate::nodes::Nodes;
 
-/// So many are served at once, each for at least a second, and as many more may wait.
-pub const AT_ONCE: usize = 64;
+/// So many are served at once, each for at least a second.
+const AT_ONCE: usize = 128;
+const FOR_A_HOST: usize = 16;
 const WITHIN: Duration = Duration::from_secs(15);
 const LARGEST_FRAME: usize = 1024;
 
-pub async fn serve(mut strangers: mpsc::Receiver<Connection>, nodes: &Nodes) {
-    let serve_one = async |connection: Connection| {
-        let (outcome, ()) =
-            tokio::join!(timeout(WITHIN, pass_on(&connection, nodes)), sleep(Duration::from_secs(1)));
-        match outcome {
-            Ok(Ok(())) => {}
-            Ok(Err(error)) => {
-                debug!("an enrolment from {} failed: {error:#}", connection.remote_address());
-                link::refuse(&connection, "a device with no certificate can only enrol");
-            }
-            Err(_) => link::close(&connection, "the gateway has no answer from an aggregator"),
+/// What the listener hands each such caller to.
+pub fn reception(nodes: Rc<Nodes>, metrics: &Metrics) -> Rc<dyn Fn(Connection)> {
+    let (seats, turned_away) = (Seats::new(AT_ONCE, FOR_A_HOST), metrics.dropped("connections", "too_many"));
+    Rc::new(move |connection| match seats.take(connection.remote_address().ip()) {
+        Some(seat) => _ = actix::spawn(serve(connection, nodes.clone(), seat)),
+        None => {
+            turned_away.inc();
+            link::close(&connection, "too many devices are enrolling; try again");
         }
-    };
-    stream::poll_fn(|task| strangers.poll_recv(task)).for_each_concurrent(AT_ONCE, serve_one).await;
+    })
+}
+
+async fn serve(connection: Connection, nodes: Rc<Nodes>, _seat: Seat) {
+    let (outcome, ()) =
+        tokio::join!(timeout(WITHIN, pass_on(&connection, &nodes)), sleep(Duration::from_secs(1)));
+    match outcome {
+        Ok(Ok(())) => {}
+        Ok(Err(error)) => {
+            debug!("an enrolment from {} failed: {error:#}", connection.remote_address());
+            link::refuse(&connection, "a device with no certificate can only enrol");
+        }
+        Err(_) => link::close(&connection, "the gateway has no answer from an aggregator"),
+    }
 }
 
 async fn pass_on(connection: &Connection, nodes: &Nodes) -> Result<()> {

@@ -18,7 +18,6 @@ use std::rc::Rc;
 use actix::{Actor, Addr};
 use anyhow::{Result, ensure};
 use serde::Deserialize;
-use tokio::sync::mpsc;
 use tokio::time::timeout;
 use wattmesh_node::daemon::{Daemon, Ping, Stop};
 use wattmesh_node::doctor::{ANSWER_WITHIN, Checkup};
@@ -112,9 +111,7 @@ impl Daemon for Gateway {
             .transpose()?;
         let publishes = config.mqtt.is_some_and(|mqtt| mqtt.alerts.unwrap_or(true));
         let site = Rc::new(Site::new(nodes.clone(), broker.filter(|_| publishes), config.limits, &metrics));
-        let ((strangers, waiting), upstream) = (mpsc::channel(enrolment::AT_ONCE), nodes.clone());
-        listener.strangers = Some(strangers);
-        actix::spawn(async move { enrolment::serve(waiting, &upstream).await });
+        listener.strangers = Some(enrolment::reception(nodes.clone(), &metrics));
         actix::spawn(listener.clone().serve(move |agent| Relay::serve(agent, site.clone())));
         let start = |(index, address)| Uplink::new(dialer.clone(), address, nodes.clone(), index).start();
         Ok(Gateway { listener, uplinks: config.aggregators.into_iter().enumerate().map(start).collect() })

@@ -10,23 +10,27 @@ use anyhow::{Context, Result};
 use log::{debug, warn};
 use quinn::{Connection, Endpoint, EndpointConfig, ServerConfig, TokioRuntime};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
-use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_rustls::TlsAcceptor;
 use wattmesh_protocol::fleet::Transport;
 use wattmesh_protocol::{Pace, Rate, SECOND};
 
-use super::handshakes::{Handshakes, Slot};
 use super::tunnel::Tunnel;
 use super::{
-    AGENTS_PER_GATEWAY, ALPN, HANDSHAKE_WITHIN, Hop, close, close_endpoint, credential, endpoint, server,
+    AGENTS_PER_GATEWAY, ALPN, HANDSHAKE_WITHIN, Hop, Seat, Seats, close_endpoint, credential, endpoint,
+    server,
 };
 use crate::clock;
 use crate::identity::{Credential, Identity, Role};
 use crate::metrics::{Counter, Gauge, Metrics};
 
+const HANDSHAKES: usize = 4096;
+/// Thousands of agents may share a mobile carrier's address.
+const FOR_A_HOST: usize = 512;
+/// Past this, a caller must first show that its address is its own. So forged ones never use up another's share.
+const UNPROVEN: usize = FOR_A_HOST / 2;
 /// A handshake counts for at least this long, which makes the bounds on them rates too.
-const SLOT: Duration = Duration::from_secs(1);
+const SEATED_FOR: Duration = Duration::from_secs(1);
 
 /// The far end of a connection, whose certificate the authority signed.
 #[derive(Clone)]
@@ -43,9 +47,9 @@ pub struct Listener {
     tls: TlsAcceptor,
     server: ServerConfig,
     client: Role,
-    handshakes: Handshakes,
-    /// Where a gateway's callers with no certificate go. They are turned away while it is full.
-    pub strangers: Option<mpsc::Sender<Connection>>,
+    handshakes: Seats,
+    /// Takes a gateway's callers with no certificate.
+    pub strangers: Option<Rc<dyn Fn(Connection)>>,
     warnings: Rc<RefCell<Pace>>,
     connected: Gauge,
     refused: Counter,
@@ -74,7 +78,7 @@ impl Listener {
             tls: Arc::new(tls).into(),
             server,
             client,
-            handshakes: Handshakes::default(),
+            handshakes: Seats::new(HANDSHAKES, FOR_A_HOST),
             strangers: None,
             warnings: Rc::default(),
             connected: metrics.add(&format!("{client}s_connected"), "Authenticated connections"),
@@ -91,11 +95,11 @@ impl Listener {
                 incoming = listener.endpoint.accept() => {
                     let Some(incoming) = incoming else { return };
                     let from = incoming.remote_address();
-                    if listener.handshakes.are_busy() && !incoming.remote_address_validated() {
+                    if listener.handshakes.taken() >= UNPROVEN && !incoming.remote_address_validated() {
                         _ = incoming.retry();
-                    } else if let Some(slot) = listener.make_room(from) {
+                    } else if let Some(seat) = listener.make_room(from) {
                         let handshake = async { Ok((incoming.await?, Transport::Quic)) };
-                        actix::spawn(listener.clone().admit(slot, from, handshake, serve.clone()));
+                        actix::spawn(listener.clone().admit(seat, from, handshake, serve.clone()));
                     }
                 }
                 accepted = listener.tcp.accept() => {
@@ -104,20 +108,20 @@ impl Listener {
                         sleep(Duration::from_millis(10)).await;
                         continue;
                     };
-                    if let Some(slot) = listener.make_room(from) {
+                    if let Some(seat) = listener.make_room(from) {
                         let handshake = listener.clone().through_tunnel(stream);
-                        actix::spawn(listener.clone().admit(slot, from, handshake, serve.clone()));
+                        actix::spawn(listener.clone().admit(seat, from, handshake, serve.clone()));
                     }
                 }
             }
         }
     }
 
-    fn make_room(&self, from: SocketAddr) -> Option<Slot> {
+    fn make_room(&self, from: SocketAddr) -> Option<Seat> {
         let has_room = self.connected.get() < AGENTS_PER_GATEWAY.into();
-        let slot = self.handshakes.begin(from.ip()).filter(|_| has_room);
-        self.over_limit.inc_by(slot.is_none().into());
-        slot
+        let seat = self.handshakes.take(from.ip()).filter(|_| has_room);
+        self.over_limit.inc_by(seat.is_none().into());
+        seat
     }
 
     async fn through_tunnel(self: Rc<Self>, stream: TcpStream) -> Result<(Connection, Transport)> {
@@ -138,17 +142,17 @@ impl Listener {
 
     async fn admit<F: Future<Output = ()>>(
         self: Rc<Self>,
-        slot: Slot,
+        seat: Seat,
         from: SocketAddr,
         handshake: impl Future<Output = Result<(Connection, Transport)>>,
         serve: impl Fn(Peer) -> F,
     ) {
-        let free_at = Instant::now() + SLOT;
+        let free_at = Instant::now() + SEATED_FOR;
         let shaken =
             timeout(HANDSHAKE_WITHIN, Box::pin(handshake)).await.context("it took too long").flatten();
         actix::spawn(async move {
             sleep_until(free_at).await;
-            drop(slot);
+            drop(seat);
         });
         match shaken.and_then(|(connection, transport)| self.recognise(connection, transport)) {
             Ok(Some(peer)) => {
@@ -173,18 +177,11 @@ impl Listener {
 
     /// `None` for a stranger.
     fn recognise(&self, connection: Connection, transport: Transport) -> Result<Option<Peer>> {
-        let Some(strangers) = self.strangers.as_ref().filter(|_| connection.peer_identity().is_none()) else {
-            return Ok(Some(Peer {
-                credential: credential(self.client, &connection)?,
-                transport,
-                connection,
-            }));
-        };
-        if let Err(turned_away) = strangers.try_send(connection) {
-            self.over_limit.inc();
-            close(&turned_away.into_inner(), "too many devices are enrolling; try again");
+        if let Some(receive) = self.strangers.as_ref().filter(|_| connection.peer_identity().is_none()) {
+            receive(connection);
+            return Ok(None);
         }
-        Ok(None)
+        Ok(Some(Peer { credential: credential(self.client, &connection)?, transport, connection }))
     }
 
     pub async fn close(&self) {

@@ -4,10 +4,10 @@ mod address;
 mod channel;
 mod dialer;
 mod endpoint;
-mod handshakes;
 mod listener;
 mod metered;
 mod rota;
+mod seats;
 mod tunnel;
 
 use std::sync::Arc;
@@ -22,6 +22,7 @@ pub use metered::bytes_used;
 pub use quinn::Connection;
 use quinn::{ConnectionError, TransportConfig, VarInt};
 pub use rota::Rota;
+pub use seats::{Seat, Seats};
 
 const ALPN: &[u8] = b"wattmesh/1";
 const REFUSED: VarInt = VarInt::from_u32(1);

@@ -1,10 +1,12 @@
 //! One agent cannot take all of a gateway or an aggregator.
 
 use std::net::TcpStream;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use wattmesh_node::identity::Role;
+use wattmesh_node::identity::{Role, certificates};
 use wattmesh_node::link::{Channel, Dialer, Hop};
+use wattmesh_node::ticket::Pin;
+use wattmesh_protocol::fleet::Application;
 use wattmesh_protocol::frame::Frame;
 use wattmesh_tests::{Mesh, PATIENCE, until, until_equal};
 
@@ -81,6 +83,34 @@ fn an_agents_fifth_connection_ends_its_first() {
         assert!(cause.to_string().contains("too many connections"), "{cause}");
         assert!(connections[1..].iter().all(|connection| connection.close_reason().is_none()));
     });
+}
+
+#[test]
+fn one_host_gets_only_a_share_of_the_places_for_enrolment() {
+    let mut mesh = Mesh::init();
+    // With no aggregator, those that have a place keep it.
+    mesh.gateway.start();
+    let authority = Pin::of(&certificates(&mesh.path("pki/ca.pem")).unwrap()[0]).unwrap();
+    let (dialer, address) =
+        (Dialer::stranger(authority.trust()).unwrap(), mesh.gateway.address().try_into().unwrap());
+    let request =
+        Frame::Enrol(Application { name: "annex".into(), secret: [0; 16], key: Default::default() });
+    actix::System::new().block_on(async {
+        let mut connections = Vec::new();
+        for _ in 0..17 {
+            let (connection, _) = dialer.connect(&address).await.unwrap();
+            _ = Channel::open(&connection, &request).await;
+            connections.push(connection);
+        }
+        let cause = loop {
+            match connections.iter().find_map(|connection| connection.close_reason()) {
+                Some(cause) => break cause,
+                None => tokio::time::sleep(Duration::from_millis(10)).await,
+            }
+        };
+        assert!(cause.to_string().contains("too many devices"), "{cause}");
+    });
+    assert_eq!(mesh.gateway.dropped("connections", "too_many"), 1);
 }
 
 #[test]
