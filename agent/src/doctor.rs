@@ -1,7 +1,5 @@
 //! What `doctor` looks at on a device.
 
-use std::path::Path;
-
 use tokio::time::timeout;
 use wattmesh_node::daemon::Daemon;
 use wattmesh_node::doctor::{ANSWER_WITHIN, Checkup};
@@ -35,25 +33,25 @@ pub async fn examine(config: &Config, checkup: &mut Checkup) {
 
 /// It opens no port, which would take that from the running agent.
 fn sources(config: &Config, checkup: &mut Checkup) {
-    let files =
-        config.files().into_iter().chain(config.pipes()).map(|source| source.path.display().to_string());
-    let places: Vec<_> = files.chain(config.live().map(|source| source.place())).collect();
+    let files = config.files().into_iter().chain(config.pipes());
+    let files = files.map(|source| (source.path.display().to_string(), Some(source.is_present())));
+    let places: Vec<_> =
+        files.chain(config.live().map(|source| (source.place(), source.is_present()))).collect();
     if places.is_empty() {
-        checkup.warning(
-            "sources",
-            "there is none",
-            "Add a [[source]]; `wattmesh probe` prints one for a meter.",
-        );
+        let advice = "Add a [[source]]; `wattmesh probe` prints one for a meter.";
+        checkup.warning("sources", "there is none", advice);
     }
-    for place in places.iter().filter(|place| place.starts_with('/')) {
-        if Path::new(place).exists() || glob::glob(place).is_ok_and(|mut found| found.next().is_some()) {
-            checkup.good("source", place);
-        } else {
-            checkup.problem(
-                "source",
-                format!("there is nothing at {place}"),
-                "Check the path, or the cable.",
-            );
+    for (place, is_present) in places {
+        match is_present {
+            Some(true) => checkup.good("source", place),
+            Some(false) => {
+                checkup.problem(
+                    "source",
+                    format!("there is nothing at {place}"),
+                    "Check the path, or the cable.",
+                );
+            }
+            None => {}
         }
     }
 }

@@ -4,14 +4,15 @@ use std::fmt::Display;
 use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::path::Path;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use rustix::fs::{StatVfsMountFlags, statvfs};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
-use wattmesh_protocol::{DAY, MINUTE, Millis, timestamp};
+use wattmesh_protocol::{DAY, Millis, timestamp};
 
+use crate::clock::{self, PLAUSIBLE, TOLERANCE};
 use crate::config;
 use crate::daemon::Daemon;
 use crate::identity::Identity;
@@ -19,8 +20,6 @@ use crate::link::{self, Address, Choice, Connection, Dialer};
 use crate::mqtt::{Heard, Listener, Mqtt};
 
 pub const ANSWER_WITHIN: Duration = Duration::from_secs(10);
-/// The start of 2026.
-const EARLIEST: Millis = 1_767_225_600_000;
 const LEAST_FREE: u64 = 100 << 20;
 
 /// Prints a line for each check, and below each fault what to do about it.
@@ -29,19 +28,14 @@ pub struct Checkup {
     problems: usize,
 }
 
-/// The system's own time, with no correction.
 /// A closed pipe, as in `doctor | head`, would make `println!` panic.
 fn say(line: impl Display) {
     _ = writeln!(io::stdout(), "{line}");
 }
 
-fn now() -> Millis {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as Millis
-}
-
 impl Checkup {
     pub async fn examine<D: Daemon>(&mut self, path: &Path) {
-        say(format_args!("{}", D::NAME));
+        say(D::NAME);
         match config::load(path).and_then(|config| D::check(&config).map(|()| config)) {
             Ok(config) => {
                 self.good("settings", path.display());
@@ -75,19 +69,17 @@ impl Checkup {
 
     /// Against the aggregator's time, if that is known.
     pub fn clock(&mut self, aggregator: Option<Millis>) {
+        let now = clock::now().device;
         let (time, advice) =
-            (timestamp(now()), "Set it with `timedatectl set-ntp true`, and let NTP (UDP 123) out.");
+            (timestamp(now), "Set it with `timedatectl set-ntp true`, and let NTP (UDP 123) out.");
         match aggregator {
-            Some(theirs) if theirs.abs_diff(now()) > MINUTE.unsigned_abs() => {
-                self.problem(
-                    "clock",
-                    format!("it says {time:.0}, and the aggregator {:.0}", timestamp(theirs)),
-                    advice,
-                );
+            Some(theirs) if theirs.abs_diff(now) > TOLERANCE.unsigned_abs() => {
+                let found = format!("it says {time:.0}, and the aggregator {:.0}", timestamp(theirs));
+                self.problem("clock", found, advice);
             }
             Some(_) => self.good("clock", "it agrees with the aggregator's"),
-            None if now() < EARLIEST => self.problem("clock", format!("it says {time:.0}"), advice),
-            None => self.good("clock", format!("it says {time:.0}")),
+            None if PLAUSIBLE.contains(&now) => self.good("clock", format!("it says {time:.0}")),
+            None => self.problem("clock", format!("it says {time:.0}"), advice),
         }
     }
 
@@ -118,16 +110,15 @@ impl Checkup {
     /// `remedy` is for one that has expired, or soon will.
     pub fn certificate(&mut self, identity: &Identity, remedy: &str) {
         let (name, end) = (&identity.name, timestamp(identity.expires));
+        let left = identity.expires - clock::now().device;
         match identity.check_issuer() {
             Err(error) => self.problem(
                 "certificate",
                 error,
                 "It must come from the authority in `ca_file`. Enrol again.",
             ),
-            Ok(()) if identity.expires <= now() => {
-                self.problem("certificate", format!("it expired at {end}"), remedy)
-            }
-            Ok(()) if identity.expires <= now() + 14 * DAY => {
+            Ok(()) if left <= 0 => self.problem("certificate", format!("it expired at {end}"), remedy),
+            Ok(()) if left <= 14 * DAY => {
                 self.warning("certificate", format!("it expires at {end}"), remedy);
             }
             Ok(()) => self.good("certificate", format!("{name}, until {end}")),
@@ -156,33 +147,32 @@ impl Checkup {
             dialer.connect(address).await.map(|(connection, _)| connection)
         };
         let what = &format!("{role} {address}");
-        let (connection, advice) = match tokio::join!(over(Choice::Quic), over(Choice::Tcp)) {
-            (Ok(connection), _) => (connection, None),
-            (Err(_), Ok(connection)) => {
-                (connection, Some("Let UDP through to that port, with packets of 1,280 bytes."))
+        match tokio::join!(over(Choice::Quic), over(Choice::Tcp)) {
+            (Ok(connection), _) => {
+                self.good(what, format!("it answers over QUIC in {} ms", connection.rtt().as_millis()));
+                Some(connection)
+            }
+            (_, Ok(connection)) if dialer.choice == Choice::Tcp => {
+                self.good(what, format!("it answers over TCP in {} ms", connection.rtt().as_millis()));
+                Some(connection)
+            }
+            (_, Ok(connection)) => {
+                let advice = "Let UDP through to that port, with packets of 1,280 bytes.";
+                self.warning(what, "it answers only over TCP, which costs more bytes", advice);
+                Some(connection)
             }
             (Err(udp), Err(tcp)) => {
-                let advice = match link::is_refusal(&udp) || link::is_refusal(&tcp) {
-                    true => {
-                        format!("Both ends need certificates from one authority, and that end a {role}'s.")
-                    }
-                    false => format!(
+                let advice = if link::is_refusal(&udp) || link::is_refusal(&tcp) {
+                    format!("Both ends need certificates from one authority, and that end a {role}'s.")
+                } else {
+                    format!(
                         "Check the name, that the {role} runs and listens beyond loopback, and firewalls."
-                    ),
+                    )
                 };
                 self.problem(what, format!("QUIC: {udp:#}; TCP: {:#}", tcp.root_cause()), advice);
-                return None;
+                None
             }
-        };
-        let round_trip = connection.rtt().as_millis();
-        match advice {
-            None => self.good(what, format!("it answers over QUIC in {round_trip} ms")),
-            Some(_) if dialer.choice == Choice::Tcp => {
-                self.good(what, format!("it answers over TCP in {round_trip} ms"))
-            }
-            Some(advice) => self.warning(what, "it answers only over TCP, which costs more bytes", advice),
         }
-        Some(connection)
     }
 
     pub async fn broker(&mut self, settings: Option<&Mqtt>) {

@@ -26,6 +26,12 @@ wattmesh_formats::with_hints! {
     }
 }
 
+impl FileSource {
+    pub fn is_present(&self) -> bool {
+        self.path.exists() || !Source::new(self.clone()).list(&mut |_| {}).is_empty()
+    }
+}
+
 fn file_or_glob<'de, D: Deserializer<'de>>(deserializer: D) -> Result<PathBuf, D::Error> {
     let path = String::deserialize(deserializer)?;
     match Pattern::new(&path) {

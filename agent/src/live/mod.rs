@@ -24,6 +24,7 @@ pub mod telegrams;
 mod ticks;
 
 use std::collections::BTreeSet;
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -49,6 +50,12 @@ pub type Task = LocalBoxFuture<'static, ()>;
 pub trait Source: CommonKeys {
     /// What it reads, in at most 200 bytes and with no secret: a port, an address or a folder.
     fn place(&self) -> String;
+
+    /// For `doctor`: whether its device is there, if that shows without opening it.
+    fn is_present(&self) -> Option<bool> {
+        let place = self.place();
+        place.starts_with('/').then(|| Path::new(&place).exists())
+    }
 
     /// Tries all that a start would read, and opens no port or socket.
     fn check(&self, _agent: &Surroundings<'_>) -> Result<()> {

@@ -11,8 +11,8 @@ use std::time::{Duration, Instant, SystemTime};
 use rustix::time::{ClockId, clock_gettime};
 use wattmesh_protocol::{Millis, SECOND};
 
-pub use self::keeper::{Basis, Kept, METER_TOLERANCE, TOLERANCE, Time};
-use self::keeper::{Dials, Keeper, PLAUSIBLE};
+pub use self::keeper::{Basis, Kept, METER_TOLERANCE, PLAUSIBLE, TOLERANCE, Time};
+use self::keeper::{Dials, Keeper};
 
 static KEEPER: Mutex<Option<Keeper>> = Mutex::new(None);
 

@@ -87,6 +87,7 @@ fn directories_are_those_where_a_match_can_appear() {
     rig.write("site [1]/b0/a.csv", &table(1..=1));
     rig.restart();
     assert_eq!(rig.catch_up(), [1]);
+    assert!(rig.sources[0].is_present() && !rig.sources[1].is_present());
     assert_eq!(
         rig.follower.directories(),
         BTreeSet::from(["", "site [1]", "site [1]/b0"].map(|name| rig.path(name)))

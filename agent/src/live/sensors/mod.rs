@@ -68,6 +68,10 @@ impl<const FAMILY: usize> Source for Sensors<FAMILY> {
         place.display().to_string()
     }
 
+    fn is_present(&self) -> Option<bool> {
+        Some(self.0.round(Family::ALL[FAMILY]).ok()?.devices().is_ok_and(|devices| !devices.is_empty()))
+    }
+
     fn check(&self, _: &Surroundings<'_>) -> Result<()> {
         self.0.round(Family::ALL[FAMILY]).map(drop)
     }
@@ -105,10 +109,17 @@ struct Round {
 }
 
 impl Round {
-    /// Each meter's samples. Devices are looked for anew, since they come, go and are renumbered.
+    /// They are looked for anew each time, since they come, go and are renumbered.
+    fn devices(&self) -> Result<Vec<Device>> {
+        let mut devices = self.family.devices(&self.root)?;
+        devices.retain(|device| self.pattern.matches(&device.name));
+        Ok(devices)
+    }
+
+    /// Each meter's samples.
     fn read(&self) -> Result<BTreeMap<String, Result<Vec<Sample>>>> {
         let mut meters = BTreeMap::new();
-        for device in self.family.devices(&self.root)?.iter().filter(|it| self.pattern.matches(&it.name)) {
+        for device in self.devices()? {
             let meter = self.meter.clone().unwrap_or_else(|| device.name.clone());
             let clash = || {
                 anyhow!(

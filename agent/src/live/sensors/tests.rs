@@ -151,6 +151,17 @@ fn two_devices_never_share_a_meter() {
 }
 
 #[test]
+fn doctor_finds_a_device_by_its_name_which_is_no_folders() {
+    let tree = Tree::new();
+    tree.add("1-0048", "hwmon1", &[("name", "lm75"), ("temp1_input", "2000")]);
+    let is_present = |device| {
+        let keys = format!("path = {:?}\ndevice = '{device}'", tree.0.path().join("class"));
+        toml::from_str::<Hwmon>(&keys).unwrap().is_present()
+    };
+    assert_eq!(["lm75-1-0048", "lm75-*", "hwmon1"].map(is_present), [true, true, false].map(Some));
+}
+
+#[test]
 fn one_wire_takes_only_real_temperatures() {
     for (bytes, check, number, expected) in [
         ("72 01 4b 46 7f ff 0e 10 57", "YES", 23125, " 23.125 °C"),
