@@ -74,29 +74,11 @@ struct Source {
     kind: SourceKind,
 }
 
-/// Takes the kinds of live source.
-macro_rules! kinds {
-    ($($kind:ident($settings:ty),)*) => {
-        #[derive(PartialEq, Deserialize)]
-        #[serde(rename_all = "snake_case")]
-        enum SourceKind {
-            File(FileSource),
-            Pipe(FileSource),
-            $($kind($settings),)*
-        }
-
-        impl SourceKind {
-            fn live(&self) -> Option<&dyn live::Source> {
-                match self {
-                    SourceKind::File(_) | SourceKind::Pipe(_) => None,
-                    $(SourceKind::$kind(source) => Some(source),)*
-                }
-            }
-        }
-    };
-}
-
-kinds! {
+#[derive(PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum SourceKind {
+    File(FileSource),
+    Pipe(FileSource),
     Hwmon(live::sensors::Hwmon),
     Iio(live::sensors::Iio),
     Influx(live::influx::Settings),
@@ -105,6 +87,22 @@ kinds! {
     OneWire(live::sensors::OneWire),
     P1(live::telegrams::P1),
     Sml(live::telegrams::Sml),
+}
+
+impl SourceKind {
+    fn live(&self) -> Option<&dyn live::Source> {
+        match self {
+            SourceKind::File(_) | SourceKind::Pipe(_) => None,
+            SourceKind::Hwmon(source) => Some(source),
+            SourceKind::Iio(source) => Some(source),
+            SourceKind::Influx(source) => Some(source),
+            SourceKind::Modbus(source) => Some(source),
+            SourceKind::Mqtt(source) => Some(source),
+            SourceKind::OneWire(source) => Some(source),
+            SourceKind::P1(source) => Some(source),
+            SourceKind::Sml(source) => Some(source),
+        }
+    }
 }
 
 impl Config {
@@ -116,10 +114,13 @@ impl Config {
         if self.stands_alone() { Tier::Alone } else { Tier::Edge }
     }
 
+    /// The broker that it publishes its alerts to. With none, they go to its gateway's.
+    pub(crate) fn broker_for_alerts(&self) -> Option<&Mqtt> {
+        self.mqtt.as_ref().filter(|mqtt| mqtt.alerts.unwrap_or(self.stands_alone()))
+    }
+
     pub(crate) fn dialer(&self, identity: &Identity) -> Result<Dialer> {
-        let mut dialer = Dialer::new(identity, Hop::AgentToGateway, self.segmentation_offload)?;
-        dialer.choice = self.transport;
-        Ok(dialer)
+        Ok(Dialer::new(identity, Hop::AgentToGateway, self.segmentation_offload)?.over(self.transport))
     }
 
     pub(crate) fn plan(&self) -> Result<Plan> {
@@ -138,21 +139,19 @@ impl Config {
     }
 
     pub(crate) fn files(&self) -> Vec<FileSource> {
-        self.source
-            .iter()
-            .filter_map(
-                |source| if let SourceKind::File(file) = &source.kind { Some(file.clone()) } else { None },
-            )
-            .collect()
+        self.paths(false)
     }
 
     pub(crate) fn pipes(&self) -> Vec<FileSource> {
-        self.source
-            .iter()
-            .filter_map(
-                |source| if let SourceKind::Pipe(pipe) = &source.kind { Some(pipe.clone()) } else { None },
-            )
-            .collect()
+        self.paths(true)
+    }
+
+    fn paths(&self, of_pipes: bool) -> Vec<FileSource> {
+        let path = |source: &Source| match (&source.kind, of_pipes) {
+            (SourceKind::File(path), false) | (SourceKind::Pipe(path), true) => Some(path.clone()),
+            _ => None,
+        };
+        self.source.iter().filter_map(path).collect()
     }
 
     pub(crate) fn live(&self) -> impl Iterator<Item = &dyn live::Source> {
@@ -179,7 +178,7 @@ impl Config {
             meters: &Default::default(),
         };
         let check = |source: &dyn live::Source| {
-            Series::new(source.meter().unwrap_or("any"), "any", "", SeriesKind::Gauge).check()?;
+            Series::new(source.common().meter.unwrap_or("any"), "any", "", SeriesKind::Gauge).check()?;
             source.check(&agent)
         };
         (1..).zip(self.source.iter()).try_for_each(|(number, source)| {
@@ -207,9 +206,8 @@ impl Config {
         self.check_live()?;
         self.plan()?;
         self.spool.check()?;
-        let publishes = self.mqtt.as_ref().is_some_and(|mqtt| mqtt.alerts != Some(false));
         ensure!(
-            publishes || !self.stands_alone(),
+            self.broker_for_alerts().is_some() || !self.stands_alone(),
             "alerts have nowhere to go: set `gateways`, or add [mqtt]"
         );
         ensure!(

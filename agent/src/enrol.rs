@@ -30,13 +30,9 @@ pub const USAGE: &str = "wattmesh-agent enrol TOKEN [--config FILE]";
 const EXAMPLE: &str = include_str!("../../configs/agent.toml");
 
 pub fn main(arguments: impl Iterator<Item = OsString>) -> ExitCode {
-    let Ok((token, path)) = parse(arguments).map_err(|error| eprintln!("error: {error}\n\nUsage: {USAGE}"))
-    else {
-        return ExitCode::from(2);
-    };
+    let (token, path) = parse(arguments).unwrap_or_else(|error| daemon::misused(error, USAGE));
     daemon::prepare_process("warn");
-    let enrolled = token.parse().and_then(|ticket| actix::System::new().block_on(enrol(&ticket, &path)));
-    enrolled.map_or_else(|error| daemon::fail(error), |()| ExitCode::SUCCESS)
+    daemon::conclude(token.parse().and_then(|ticket| actix::System::new().block_on(enrol(&ticket, &path))))
 }
 
 fn parse(arguments: impl Iterator<Item = OsString>) -> Result<(String, PathBuf), lexopt::Error> {
@@ -69,21 +65,13 @@ async fn enrol(ticket: &Ticket, path: &Path) -> Result<()> {
     let new_key = files.key_file.with_extension("key.new");
     if !new_key.exists() {
         let key = EcdsaKeyPair::generate_pkcs8(&ECDSA_P256_SHA256_ASN1_SIGNING, &SystemRandom::new());
-        write(
-            &new_key,
-            0o600,
-            &pem("PRIVATE KEY", key.map_err(|_| anyhow!("there is no randomness"))?.as_ref()),
-        )?;
+        let key = key.map_err(|_| anyhow!("there is no randomness"))?;
+        write(&new_key, 0o600, &pem("PRIVATE KEY", key.as_ref()))?;
     }
     let key = identity::private_key(&new_key)?;
     let [own, issuer, authority] = apply(ticket, &key).await?;
-    Identity::new(
-        Role::Agent,
-        ticket.authority.trust(),
-        vec![own.to_vec().into(), issuer.to_vec().into()],
-        key,
-    )?
-    .check_issuer()?;
+    let chain = vec![own.to_vec().into(), issuer.to_vec().into()];
+    Identity::new(Role::Agent, ticket.authority.trust(), chain, key)?.check_issuer()?;
     ensure!(Pin::of(&authority.to_vec().into())? == ticket.authority, "the gateway named another authority");
     write(&files.ca_file, 0o644, &pem("CERTIFICATE", &authority))?;
     write(&files.cert_file, 0o644, &(pem("CERTIFICATE", &own) + &pem("CERTIFICATE", &issuer)))?;

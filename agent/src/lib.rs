@@ -88,7 +88,7 @@ impl Daemon for Agent {
             {
                 home.start(settings, mqtt, broker.clone(), !config.stands_alone())?;
             }
-            if let Some(pickup) = for_gateway.take_if(|_| mqtt.alerts.unwrap_or(config.stands_alone())) {
+            if let Some(pickup) = for_gateway.take_if(|_| config.broker_for_alerts().is_some()) {
                 broker.serve(pickup);
             }
         }

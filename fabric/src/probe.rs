@@ -54,19 +54,13 @@ enum Side {
 
 /// Takes the arguments after `probe`.
 pub fn main(arguments: impl Iterator<Item = std::ffi::OsString>) -> ExitCode {
-    let Ok((path, side, choice)) = parse(lexopt::Parser::from_args(arguments))
-        .map_err(|error| eprintln!("error: {error}\n\nUsage: {USAGE}"))
-    else {
-        return ExitCode::from(2);
-    };
+    let parser = lexopt::Parser::from_args(arguments);
+    let (path, side, choice) = parse(parser).unwrap_or_else(|error| daemon::misused(error, USAGE));
     daemon::prepare_process("info");
-    let outcome = config::load(&path).and_then(|settings| {
-        tokio::runtime::Builder::new_current_thread()
-            .enable_all()
-            .build()?
-            .block_on(run(settings, side, choice))
-    });
-    outcome.map_or_else(|error| daemon::fail(error), |()| ExitCode::SUCCESS)
+    daemon::conclude(config::load(&path).and_then(|settings| {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        runtime.block_on(run(settings, side, choice))
+    }))
 }
 
 fn parse(mut parser: lexopt::Parser) -> Result<(PathBuf, Side, Choice), lexopt::Error> {

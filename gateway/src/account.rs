@@ -27,8 +27,8 @@ impl Account {
     pub fn connect(&self, connection: Connection) -> bool {
         let mut connections = self.connections.borrow_mut();
         connections.push_back(connection);
-        let excess = connections.iter().rev().skip(CONNECTIONS).filter(|old| old.close_reason().is_none());
-        excess.map(|old| link::close(old, "this agent has too many connections")).count() > 0
+        let excess = connections.iter().rev().nth(CONNECTIONS).filter(|old| old.close_reason().is_none());
+        excess.inspect(|old| link::close(old, "this agent has too many connections")).is_some()
     }
 
     pub fn disconnect(&self, ended: &Connection) {

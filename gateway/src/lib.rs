@@ -50,9 +50,7 @@ pub struct Config {
 
 impl Config {
     fn dialer(&self, identity: &Identity) -> Result<Dialer> {
-        let mut dialer = Dialer::new(identity, Hop::GatewayToAggregator, self.segmentation_offload)?;
-        dialer.choice = self.transport;
-        Ok(dialer)
+        Ok(Dialer::new(identity, Hop::GatewayToAggregator, self.segmentation_offload)?.over(self.transport))
     }
 }
 

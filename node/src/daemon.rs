@@ -73,7 +73,7 @@ fn arguments<D: Daemon>(usage: &str) -> Result<(PathBuf, Task), lexopt::Error> {
             Long("config") => path = Some(parser.value()?.into()),
             Long("check") => task = Task::Check,
             Value(word) if word == "doctor" => task = Task::Doctor,
-            Short('h') | Long("help") => say(format!("{}\n\n{usage}\n\n{OPTIONS}", D::ABOUT)),
+            Short('h') | Long("help") => say(format!("{}\n\nUsage: {usage}\n\n{OPTIONS}", D::ABOUT)),
             Short('V') | Long("version") => say(format!("{} {}", D::NAME, env!("CARGO_PKG_VERSION"))),
             _ => return Err(argument.unexpected()),
         }
@@ -89,29 +89,35 @@ pub fn main<D: Daemon>() -> ExitCode {
 /// For a program with another command too, whose usage goes on a line below the daemon's.
 pub fn main_beside<D: Daemon>(other_usage: &str) -> ExitCode {
     let usage = format!(
-        "Usage: {0} --config FILE [--check]\n       {0} doctor [--config FILE]\n       {other_usage}",
+        "{0} --config FILE [--check]\n       {0} doctor [--config FILE]\n       {other_usage}",
         D::NAME
     );
     let usage = usage.trim_ascii_end();
-    let Ok((path, task)) = arguments::<D>(usage).map_err(|error| eprintln!("error: {error}\n\n{usage}"))
-    else {
-        return ExitCode::from(2);
-    };
+    let (path, task) = arguments::<D>(usage).unwrap_or_else(|error| misused(error, usage));
     if task == Task::Doctor {
         prepare_process("error");
         let mut checkup = Checkup::default();
         actix::System::new().block_on(checkup.examine::<D>(&path));
-        return checkup.finish().map_or_else(|error| fail(error), |()| ExitCode::SUCCESS);
+        return conclude(checkup.finish());
     }
     prepare_process("info");
-    let outcome = config::load(&path).and_then(|config| {
+    conclude(config::load(&path).and_then(|config| {
         D::check(&config).with_context(|| path.display().to_string())?;
         if task == Task::Check {
             println!("{} is valid", path.display());
             return Ok(());
         }
         actix::System::new().block_on(run::<D>(config, &path))
-    });
+    }))
+}
+
+/// Ends the process over a mistake in its arguments.
+pub fn misused(error: lexopt::Error, usage: &str) -> ! {
+    eprintln!("error: {error}\n\nUsage: {usage}");
+    std::process::exit(2)
+}
+
+pub fn conclude(outcome: Result<()>) -> ExitCode {
     outcome.map_or_else(|error| fail(error), |()| ExitCode::SUCCESS)
 }
 

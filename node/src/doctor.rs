@@ -142,9 +142,7 @@ impl Checkup {
     pub async fn link(&mut self, role: &str, dialer: &Dialer, address: &Address) -> Option<Connection> {
         let over = async |choice| {
             ensure!([Choice::Auto, choice].contains(&dialer.choice), "`transport` rules it out");
-            let mut dialer = dialer.clone();
-            dialer.choice = choice;
-            dialer.connect(address).await.map(|(connection, _)| connection)
+            dialer.clone().over(choice).connect(address).await.map(|(connection, _)| connection)
         };
         let what = &format!("{role} {address}");
         match tokio::join!(over(Choice::Quic), over(Choice::Tcp)) {

@@ -10,7 +10,7 @@ use wattmesh_node::metrics::{Counter, Gauge, Metrics};
 use wattmesh_protocol::{Alert, Catalog, Millis, Rows, SECOND, Series, SeriesId, TIME_RANGE};
 
 use super::health::{Now, Ward, lock};
-use super::{Health, Outlet, Source, Stamps};
+use super::{Common, Health, Outlet, Source, Stamps};
 
 /// Longer than a meter takes to restart, or a cable to be moved.
 const GRACE: Millis = 30 * SECOND;
@@ -62,8 +62,9 @@ impl Intake {
         parcels: mpsc::Sender<Parcel>,
         metrics: &Metrics,
     ) -> Outlet {
-        let (place, grace) = (source.place(), source.offline_after().map_or(GRACE, |after| after.0));
-        self.sources.push(Supply { labels: source.labels().cloned().unwrap_or_default(), ids: Vec::new() });
+        let (place, Common { labels, offline_after, .. }) = (source.place(), source.common());
+        let grace = offline_after.map_or(GRACE, |after| after.0);
+        self.sources.push(Supply { labels: labels.cloned().unwrap_or_default(), ids: Vec::new() });
         Outlet::new(self.sources.len() - 1, &place, Health::new(&self.ward, &place, grace), parcels, metrics)
     }
 

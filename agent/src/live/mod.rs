@@ -3,8 +3,8 @@
 //! Each is a task on the main thread's runtime, so it may hold an `Rc`, may `actix::spawn` helpers, and
 //! must never block. The collector, which waits for the disk, is on another thread. To add one:
 //!
-//! 1. Declare its settings in [`with_common_keys!`], and implement [`Source`] for them.
-//! 2. Add one line to `kinds!` in `config.rs`.
+//! 1. Declare its settings in `with_common_keys!`, and implement [`Source`] for them.
+//! 2. Add them to `SourceKind` in `config.rs`.
 //! 3. In the task, name series in `outlet.catalog`, push readings onto `outlet.rows` with the time and
 //!    flags that a [`MeterClock`] makes of [`Outlet::now`], and call [`Outlet::send`].
 //! 4. Tell [`Outlet::health`] how every attempt went, as often as you like. It makes the one alert.
@@ -14,10 +14,10 @@
 mod clock;
 mod decimal;
 mod health;
-pub mod influx;
+pub(crate) mod influx;
 mod intake;
 pub mod modbus;
-pub mod mqtt;
+pub(crate) mod mqtt;
 mod outlet;
 pub mod sensors;
 pub mod telegrams;
@@ -79,14 +79,17 @@ pub struct Surroundings<'a> {
 }
 
 pub trait CommonKeys {
-    fn meter(&self) -> Option<&str>;
-    fn labels(&self) -> Option<&Labels>;
-    fn offline_after(&self) -> Option<Period>;
+    fn common(&self) -> Common<'_>;
 }
 
-/// Declares a source's settings with the keys that all have. Using `meter` is up to the source; the
-/// other two take effect by themselves. serde's `flatten` would lose the line of a mistake.
-#[macro_export]
+/// Using `meter` is up to the source. The other two take effect by themselves.
+pub struct Common<'a> {
+    pub meter: Option<&'a str>,
+    pub labels: Option<&'a Labels>,
+    pub offline_after: Option<Period>,
+}
+
+/// Declares a source's settings with the keys that all have. serde's `flatten` would lose the line of a mistake.
 macro_rules! with_common_keys {
     ($(#[$attribute:meta])* $visibility:vis struct $name:ident { $($fields:tt)* }) => {
         #[derive(Clone, PartialEq, serde::Deserialize)]
@@ -100,17 +103,11 @@ macro_rules! with_common_keys {
         }
 
         impl $crate::live::CommonKeys for $name {
-            fn meter(&self) -> Option<&str> {
-                self.meter.as_deref()
-            }
-
-            fn labels(&self) -> Option<&wattmesh_formats::Labels> {
-                self.labels.as_ref()
-            }
-
-            fn offline_after(&self) -> Option<wattmesh_protocol::Period> {
-                self.offline_after
+            fn common(&self) -> $crate::live::Common<'_> {
+                let (meter, labels) = (self.meter.as_deref(), self.labels.as_ref());
+                $crate::live::Common { meter, labels, offline_after: self.offline_after }
             }
         }
     };
 }
+use with_common_keys;

@@ -2,11 +2,19 @@
 
 use std::time::Duration;
 
+use anyhow::{Result, ensure};
 use wattmesh_node::clock;
-use wattmesh_protocol::Millis;
+use wattmesh_protocol::{Millis, Period, SECOND};
 
 /// So many failed polls in a row make a problem, however long the interval.
 pub const STRIKES: u32 = 3;
+
+/// Of a source with this setting.
+pub fn interval(setting: Option<Period>) -> Result<Millis> {
+    let interval = setting.map_or(10 * SECOND, |period| period.0);
+    ensure!(interval >= 100, "`interval` must be at least 100ms");
+    Ok(interval)
+}
 
 /// The tick to run after a cycle that ends `now`, both measured from that cycle's own tick. A cycle may
 /// start up to half an interval late. After that it is missed.

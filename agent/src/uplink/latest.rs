@@ -30,11 +30,10 @@ impl Latest {
         latest.mark_changed();
         move |now| {
             let latest = latest.borrow_and_update();
-            latest
-                .iter()
-                .filter(|alert| latest.has_changed() && (now - LIVE..now + HOUR).contains(&alert.revised))
-                .cloned()
-                .collect()
+            if !latest.has_changed() {
+                return Vec::new();
+            }
+            latest.iter().filter(|alert| (now - LIVE..now + HOUR).contains(&alert.revised)).cloned().collect()
         }
     }
 }

@@ -3,12 +3,12 @@
 use std::cell::RefCell;
 use std::collections::HashSet;
 use std::collections::hash_map::{Entry, HashMap};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+use std::net::{IpAddr, SocketAddr, UdpSocket};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use log::info;
 use quinn::crypto::rustls::QuicClientConfig;
 use quinn::{
@@ -24,7 +24,7 @@ use wattmesh_protocol::fleet::Transport;
 
 use super::metered::Metered;
 use super::tunnel::Tunnel;
-use super::{ALPN, Address, HANDSHAKE_WITHIN, Hop, close};
+use super::{ALPN, Address, HANDSHAKE_WITHIN, Hop, close, source_for, try_each};
 use crate::identity::{Identity, NoClock, Role, stranger_tls};
 use crate::metrics::Counter;
 
@@ -49,7 +49,7 @@ pub enum Choice {
 
 #[derive(Clone)]
 pub struct Dialer {
-    pub choice: Choice,
+    pub(crate) choice: Choice,
     /// Counts all its packets, both ways. Set it before the first call.
     pub bytes: Counter,
     tls: Rc<RefCell<Arc<rustls::ClientConfig>>>,
@@ -80,6 +80,11 @@ impl Dialer {
         let (tls, transport) = (Rc::new(timeless(tls).into()), hop.transport(true, segmentation_offload));
         let (choice, bytes, endpoints, without_udp) = Default::default();
         Dialer { choice, bytes, tls, transport, server, endpoints, without_udp }
+    }
+
+    /// With this choice in place of [`Choice::Auto`].
+    pub fn over(self, choice: Choice) -> Dialer {
+        Dialer { choice, ..self }
     }
 
     /// For the connections from now on, also those of its clones.
@@ -177,28 +182,4 @@ async fn reach(target: SocketAddr) -> Result<TcpStream> {
         .await
         .unwrap_or_else(|late| Err(late.into()))
         .context("over TCP")
-}
-
-/// Tries each address that the name has, until one works.
-pub async fn try_each<T, F>(address: &Address, connect: impl Fn(SocketAddr) -> F) -> Result<T>
-where
-    F: Future<Output = Result<T>>,
-{
-    let mut outcome = Err(anyhow!("the name has no address"));
-    for target in tokio::net::lookup_host(&address.0).await? {
-        outcome = connect(target).await;
-        if outcome.is_ok() {
-            break;
-        }
-    }
-    outcome
-}
-
-/// What a client binds to reach the target.
-pub fn source_for(target: SocketAddr) -> IpAddr {
-    match target.ip() {
-        loopback if loopback.is_loopback() => loopback,
-        IpAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
-        IpAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
-    }
 }

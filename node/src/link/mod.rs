@@ -13,9 +13,9 @@ mod tunnel;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use address::Address;
+pub use address::{Address, source_for, try_each};
 pub use channel::{Channel, Inlet, Outlet};
-pub use dialer::{Choice, Dialer, source_for, try_each};
+pub use dialer::{Choice, Dialer};
 pub use endpoint::{close_endpoint, credential, endpoint, server};
 pub use listener::{Listener, Peer};
 pub use metered::bytes_used;

@@ -27,16 +27,33 @@ pub struct Api {
     pub writer: Mutex<Writer>,
 }
 
-/// A status, its name in version 2, and the cause.
-struct Refusal(StatusCode, &'static str, String);
+struct Refusal(StatusCode, String);
+
+impl Refusal {
+    /// As the version of InfluxDB that has this path would put it.
+    fn json(&self, path: &str) -> Value {
+        let Refusal(status, cause) = self;
+        let code = match *status {
+            StatusCode::BAD_REQUEST => "invalid",
+            StatusCode::PAYLOAD_TOO_LARGE => "request too large",
+            StatusCode::SERVICE_UNAVAILABLE => "unavailable",
+            other => &other.canonical_reason().unwrap_or_default().to_ascii_lowercase(),
+        };
+        if path.starts_with("/api/v2") {
+            json!({"code": code, "message": cause})
+        } else {
+            json!({"error": cause})
+        }
+    }
+}
 
 fn invalid(cause: impl Into<String>) -> Refusal {
-    Refusal(StatusCode::BAD_REQUEST, "invalid", cause.into())
+    Refusal(StatusCode::BAD_REQUEST, cause.into())
 }
 
 fn too_large(what: &str, limit: usize) -> Refusal {
     let cause = format!("the {what} is larger than {limit} bytes; nothing was kept");
-    Refusal(StatusCode::PAYLOAD_TOO_LARGE, "request too large", cause)
+    Refusal(StatusCode::PAYLOAD_TOO_LARGE, cause)
 }
 
 impl Api {
@@ -45,18 +62,10 @@ impl Api {
         let (status, json) = match self.route(&head, &mut body).await {
             Ok(Value::Null) => (StatusCode::NO_CONTENT, String::new()),
             Ok(json) => (StatusCode::OK, json.to_string()),
-            Err(Refusal(status, code, cause)) => {
-                self.writer.lock().await.outlet.refuse(
-                    "requests",
-                    "refused",
-                    format_args!("{status}: {cause}"),
-                );
-                let is_second = head.uri.path().starts_with("/api/v2");
-                (
-                    status,
-                    if is_second { json!({"code": code, "message": cause}) } else { json!({"error": cause}) }
-                        .to_string(),
-                )
+            Err(ref refusal @ Refusal(status, ref cause)) => {
+                let outlet = &mut self.writer.lock().await.outlet;
+                outlet.refuse("requests", "refused", format_args!("{status}: {cause}"));
+                (status, refusal.json(head.uri.path()).to_string())
             }
         };
         let _ = receive(&mut body, MAX_DISCARDED, |_| ()).await;
@@ -79,26 +88,14 @@ impl Api {
             "/health" | "/ready" => return Ok(json!({"name": "wattmesh", "status": "pass", "checks": []})),
             "/write" | "/api/v2/write" | "/query" => {}
             _ => {
-                return Err(Refusal(
-                    StatusCode::NOT_FOUND,
-                    "not found",
-                    "write to /api/v2/write or /write".into(),
-                ));
+                return Err(Refusal(StatusCode::NOT_FOUND, "write to /api/v2/write or /write".into()));
             }
         }
         if !token(head).is_some_and(|token| token.as_bytes().ct_eq(self.token.as_bytes()).into()) {
-            return Err(Refusal(
-                StatusCode::UNAUTHORIZED,
-                "unauthorized",
-                "the token is missing or wrong".into(),
-            ));
+            return Err(Refusal(StatusCode::UNAUTHORIZED, "the token is missing or wrong".into()));
         }
         if path != "/query" && head.method != Method::POST {
-            return Err(Refusal(
-                StatusCode::METHOD_NOT_ALLOWED,
-                "method not allowed",
-                "a write is a POST".into(),
-            ));
+            return Err(Refusal(StatusCode::METHOD_NOT_ALLOWED, "a write is a POST".into()));
         }
         let mut bytes = Vec::new();
         receive(body, MAX_BODY, |part| bytes.extend_from_slice(part)).await?;
@@ -114,9 +111,9 @@ impl Api {
         let mut writer = self.writer.lock().await;
         let (receipt, faults) = writer.write(&decompressed(head, bytes)?, precision).await;
         drop(writer);
-        receipt.await.map_err(|_| {
-            Refusal(StatusCode::SERVICE_UNAVAILABLE, "unavailable", "the agent is stopping".into())
-        })?;
+        receipt
+            .await
+            .map_err(|_| Refusal(StatusCode::SERVICE_UNAVAILABLE, "the agent is stopping".into()))?;
         faults.map_or(Ok(Value::Null), |faults| Err(invalid(faults)))
     }
 }
@@ -148,11 +145,7 @@ fn decompressed(head: &Parts, bytes: Vec<u8>) -> Result<Vec<u8>, Refusal> {
                 Ok(text)
             }
         }
-        Some(_) => Err(Refusal(
-            StatusCode::UNSUPPORTED_MEDIA_TYPE,
-            "unsupported media type",
-            "the only encoding is gzip".into(),
-        )),
+        Some(_) => Err(Refusal(StatusCode::UNSUPPORTED_MEDIA_TYPE, "the only encoding is gzip".into())),
     }
 }
 
@@ -168,13 +161,10 @@ fn token(head: &Parts) -> Option<String> {
     let (scheme, credentials) = header.to_str().ok()?.split_once(' ')?;
     match &*scheme.to_lowercase() {
         "token" | "bearer" => Some(credentials.trim().into()),
-        "basic" => Some(
-            String::from_utf8(BASE64_STANDARD.decode(credentials.trim()).ok()?)
-                .ok()?
-                .split_once(':')?
-                .1
-                .into(),
-        ),
+        "basic" => {
+            let login = String::from_utf8(BASE64_STANDARD.decode(credentials.trim()).ok()?).ok()?;
+            login.split_once(':').map(|(_, password)| password.into())
+        }
         _ => None,
     }
 }

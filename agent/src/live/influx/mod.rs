@@ -31,7 +31,7 @@ const REQUEST_WITHIN: Duration = Duration::from_secs(30);
 const MAX_HEAD: usize = 16 << 10;
 const SHORTEST_TOKEN: usize = 16;
 
-crate::with_common_keys! {
+crate::live::with_common_keys! {
     pub struct Settings {
         listen: Option<SocketAddr>,
         token: Option<String>,

@@ -15,11 +15,9 @@ use super::line::{Line, Parity, Route};
 use super::profile::{Profiles, built_in};
 use super::slave::Slave;
 use super::value::Order;
-use crate::live::{Outlet, Source, Surroundings, Task};
+use crate::live::{Outlet, Source, Surroundings, Task, ticks};
 
-const INTERVAL: Period = Period(10 * SECOND);
-
-crate::with_common_keys! {
+crate::live::with_common_keys! {
     pub struct Modbus {
         port: Option<PathBuf>,
         baud: Option<u32>,
@@ -175,8 +173,7 @@ impl Modbus {
     }
 
     pub(super) fn bus(&self, catalog: &mut Catalog) -> Result<Bus> {
-        let (route, interval) = (self.route()?, self.interval.unwrap_or(INTERVAL).0);
-        ensure!(interval >= 100, "`interval` must be at least 100ms");
+        let (route, interval) = (self.route()?, ticks::interval(self.interval)?);
         let members = self.members(&route, catalog)?;
         let timeout = self.timeout.unwrap_or(Period(SECOND.min(interval / 4)));
         let line = Line::new(route, timeout.into(), self.pause.map(Into::into));

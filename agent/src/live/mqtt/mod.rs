@@ -17,7 +17,7 @@ use self::devices::{Devices, Reader};
 use self::unacknowledged::Unacknowledged;
 use super::{Outlet, Source, Surroundings, Task};
 
-crate::with_common_keys! {
+crate::live::with_common_keys! {
     pub struct Settings {
         /// A broker other than that of `[mqtt]`, with the same keys as there.
         url: Option<BrokerUrl>,

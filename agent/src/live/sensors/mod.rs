@@ -18,18 +18,17 @@ use log::warn;
 use serde::Deserialize;
 use tokio::time::timeout;
 use wattmesh_node::metrics::{Counter, Metrics};
-use wattmesh_protocol::{Flags, Millis, Period, SECOND, Series, SeriesKind};
+use wattmesh_protocol::{Flags, Millis, Period, Series};
 
 pub use self::devices::{Device, Family};
 pub use self::sysfs::Sample;
-use super::ticks::{STRIKES, Ticks};
-use super::{CommonKeys, Outlet, Source, Surroundings, Task};
+use super::ticks::{self, STRIKES, Ticks};
+use super::{Common, CommonKeys, Outlet, Source, Surroundings, Task};
 
-const INTERVAL: Period = Period(10 * SECOND);
 /// A round of reads that takes longer than this and the interval is stuck in a driver.
 const STUCK_AFTER: Duration = Duration::from_secs(60);
 
-crate::with_common_keys! {
+crate::live::with_common_keys! {
     pub struct Settings {
         path: Option<PathBuf>,
         /// A name or a pattern.
@@ -48,16 +47,8 @@ pub type Hwmon = Sensors<{ Family::Hwmon as usize }>;
 pub type OneWire = Sensors<{ Family::OneWire as usize }>;
 
 impl<const FAMILY: usize> CommonKeys for Sensors<FAMILY> {
-    fn meter(&self) -> Option<&str> {
-        self.0.meter()
-    }
-
-    fn labels(&self) -> Option<&wattmesh_formats::Labels> {
-        self.0.labels()
-    }
-
-    fn offline_after(&self) -> Option<Period> {
-        self.0.offline_after()
+    fn common(&self) -> Common<'_> {
+        self.0.common()
     }
 }
 
@@ -89,11 +80,7 @@ impl Settings {
     fn round(&self, family: Family) -> Result<Round> {
         let device = self.device.as_deref().unwrap_or("*");
         let pattern = Pattern::new(device).map_err(|error| anyhow!("`device`: {error}"))?;
-        let interval = self.interval.unwrap_or(INTERVAL).0;
-        ensure!(interval >= 100, "`interval` must be at least 100ms");
-        if let Some(meter) = &self.meter {
-            Series::new(meter, "any", "", SeriesKind::Gauge).check()?;
-        }
+        let interval = ticks::interval(self.interval)?;
         Ok(Round { family, root: self.root(family), pattern, meter: self.meter.clone(), interval })
     }
 }

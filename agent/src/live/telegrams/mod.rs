@@ -19,7 +19,7 @@ use super::{CommonKeys, Outlet, Source, Surroundings, Task};
 /// Long enough for a whole telegram from a meter that sends one every ten seconds.
 const ONE_TELEGRAM: Duration = Duration::from_secs(12);
 
-crate::with_common_keys! {
+crate::live::with_common_keys! {
     pub struct P1 {
         port: Option<PathBuf>,
         address: Option<Address>,
@@ -29,7 +29,7 @@ crate::with_common_keys! {
     }
 }
 
-crate::with_common_keys! {
+crate::live::with_common_keys! {
     pub struct Sml {
         port: Option<PathBuf>,
         address: Option<Address>,
@@ -100,7 +100,7 @@ impl<S: Speaker> Source for S {
     fn start(&self, outlet: Outlet, agent: &Surroundings<'_>) -> Result<Task> {
         let (.., baud) = self.wiring();
         let bauds = baud.map_or(S::BAUDS, |baud| [baud.get(); 2]);
-        let listener = Listener::new(self.meter().unwrap_or(agent.name), outlet);
+        let listener = Listener::new(self.common().meter.unwrap_or(agent.name), outlet);
         Ok(Box::pin(listener.run(self.port()?, self.dialect()?, bauds)))
     }
 }
