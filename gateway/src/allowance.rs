@@ -69,6 +69,15 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_frame_costs_its_bytes_and_some_work_even_with_no_readings() {
+        let findings = Frame::Findings(Default::default());
+        assert_eq!(
+            [cost(&Frame::Open, 8), cost(&findings, 8), cost(&findings, 1 << 20)],
+            [1000, 100, 1 << 18]
+        );
+    }
+
+    #[test]
     fn a_sender_that_waits_gets_its_burst_and_then_the_rate_whatever_its_frames() {
         let limits = Limits { readings_per_second: 1000, burst: 5000 };
         for seed in 0..20 {

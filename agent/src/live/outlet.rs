@@ -126,3 +126,29 @@ impl Outlet {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use wattmesh_protocol::SeriesId;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_parcel_tells_which_times_came_from_the_agents_clock() {
+        let (parcels, mut sent) = mpsc::channel(1);
+        let health = Health::new(&Arc::default(), "port", 0);
+        let mut outlet = Outlet::new(0, "port", health, parcels, &Metrics::default());
+        for (noted, expected) in [(&[7, 5, 9][..], Some(5..=9)), (&[20], Some(20..=20)), (&[], None)] {
+            if noted.is_empty() {
+                outlet.forget_stamps();
+            }
+            for &time in noted {
+                outlet.note(time);
+                outlet.rows.push(SeriesId(0), time, 1.0, Flags::empty());
+            }
+            outlet.rows.push(SeriesId(0), 30, 1.0, Flags::empty());
+            outlet.send().await;
+            assert_eq!(sent.try_recv().unwrap().stamps.map(|stamps| stamps.times), expected);
+        }
+    }
+}

@@ -37,3 +37,24 @@ impl Latest {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use wattmesh_protocol::{AlertKind, Scope};
+
+    use super::*;
+
+    #[test]
+    fn the_newest_that_fire_are_news_once_unless_they_are_of_another_time() {
+        let spike = |start| {
+            Alert::warning(AlertKind::Spike, Scope::Meter("flat".into()), "power", start, "high".into())
+        };
+        let (latest, now) = (Latest::default(), 100 * DAY);
+        let spikes: Vec<_> = (0..=MAX_AHEAD as Millis).map(|late| spike(now + late)).collect();
+        latest.track(&spikes);
+        let mut news = latest.news();
+        assert_eq!([news(now), news(now)], [&spikes[1..], &[]]);
+        latest.track(&[spikes[1].clone().resolved(now + 1), spike(now - 2 * LIVE)]);
+        assert_eq!(news(now), spikes[2..]);
+    }
+}
