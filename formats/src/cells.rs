@@ -77,6 +77,12 @@ impl Splitter {
         Cells { text, spans: &self.spans, stray_quote: None }
     }
 
+    /// One copy of [`split`](Self::split) for all lines that are no readings.
+    #[inline(never)]
+    pub fn split_rare<'a>(&'a mut self, line: Line<'a>, separator: u8) -> Cells<'a> {
+        self.split(line, separator)
+    }
+
     fn split_quoted(&mut self, line: &[u8], separator: u8) -> Cells<'_> {
         self.spans.clear();
         self.unescaped.clear();

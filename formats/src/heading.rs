@@ -29,7 +29,7 @@ pub struct Table {
 impl Table {
     pub fn layout(&self, hints: &Hints) -> Result<Layout, Fault> {
         let mut splitter = Splitter::default();
-        let sample = splitter.split(Line::new(&self.first_line), self.separator);
+        let sample = splitter.split_rare(Line::new(&self.first_line), self.separator);
         let mut layout = Layout::new(self.header.clone(), sample, hints)?;
         let is_clock = |column: &&ValueColumn| time::is_clock(layout.names[column.index].as_bytes());
         if layout.timing.is_none()
@@ -114,7 +114,7 @@ pub struct Heading {
 }
 
 fn with_cells<T>(line: &[u8], separator: u8, look: impl FnOnce(Cells<'_>) -> T) -> T {
-    look(Splitter::default().split(Line::new(line), separator))
+    look(Splitter::default().split_rare(Line::new(line), separator))
 }
 
 fn texts(cells: Cells<'_>) -> Vec<String> {

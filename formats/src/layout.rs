@@ -355,19 +355,22 @@ fn value_columns(
     hints: &Hints,
 ) -> Vec<ValueColumn> {
     let parent = |index: usize| names::parent_and_leaf(&names[index]).0;
-    let mut values: Vec<ValueColumn> = Vec::with_capacity(columns.len());
+    let mut counts = foldhash::HashMap::<&str, u64>::default();
+    let count = |name| *counts.entry(name).and_modify(|count| *count += 1).or_default();
+    let namesakes: Vec<u64> = names.iter().map(String::as_str).map(count).collect();
+    let (mut values, mut taken) = (Vec::with_capacity(columns.len()), foldhash::HashSet::default());
     for &index in columns {
         let (mut channel, unit) = names::channel_and_unit(names[index].trim());
-        if values.iter().any(|other| other.channel == channel && other.unit == unit) {
+        if taken.contains(&(channel.clone(), unit.clone())) {
             channel = format!("{channel}_{}", index + 1);
         }
         let unit =
             number::with_unit(sample.get(index)).filter(|_| unit.is_empty()).map_or(unit, |(_, unit)| unit);
-        let namesakes = names[..index].iter().filter(|name| **name == names[index]).count();
+        taken.insert((channel.clone(), unit.clone()));
         let beside = units.iter().find(|&&unit| parent(unit) == parent(index));
         values.push(ValueColumn {
             index,
-            id: xxh3_64_with_seed(names[index].as_bytes(), namesakes as u64) as u32,
+            id: xxh3_64_with_seed(names[index].as_bytes(), namesakes[index]) as u32,
             unit_column: beside.or_else(|| units.iter().find(|&&unit| parent(unit).is_empty())).copied(),
             is_main: false,
             is_numeric: !unit.is_empty() || channel == "value" || number::is_number(sample.get(index)),

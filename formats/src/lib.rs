@@ -23,6 +23,7 @@ mod names;
 mod number;
 pub mod output;
 pub mod paths;
+mod plain;
 pub mod points;
 mod reader;
 mod record;

@@ -35,6 +35,12 @@ impl Block {
         let places = |half: u8x16| half.simd_eq(u8x16::splat(byte)).to_bitmask();
         places(self.0[0]) | places(self.0[1]) << 16
     }
+
+    /// The same for it and all lower bytes.
+    #[inline(always)]
+    pub fn places_up_to(self, byte: u8) -> u32 {
+        Block(self.0.map(|half| half.max(u8x16::splat(byte)))).places_of(byte)
+    }
 }
 
 /// The place of the first `a` or `b`. On short lines this is twice as quick as a call to memchr.
@@ -137,6 +143,11 @@ impl<'a> Lines<'a> {
             [b'\n', rest @ ..] | [b'\r', b'\n', rest @ ..] => (rest, After::LineEnd),
             end => (&end[1..], After::CarriageReturn),
         };
+    }
+
+    /// Whether nothing is left of the line before.
+    pub fn is_at_start(&self) -> bool {
+        self.cursor.after == After::LineEnd
     }
 
     /// Passes bytes that need not be lines.

@@ -28,7 +28,9 @@ const POWERS_OF_TEN: [f64; 16] =
     [1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15];
 
 pub fn is_missing(cell: &[u8]) -> bool {
-    MISSING.iter().any(|word| cell.trim_ascii().eq_ignore_ascii_case(word.as_bytes()))
+    let cell = cell.trim_ascii();
+    !cell.last().is_some_and(u8::is_ascii_digit)
+        && MISSING.iter().any(|word| cell.eq_ignore_ascii_case(word.as_bytes()))
 }
 
 /// Whether the cell is a number with either decimal mark.
@@ -99,7 +101,7 @@ fn short(cell: &[u8], mark: u8) -> Option<f64> {
 
 #[inline(never)]
 fn long(cell: &[u8]) -> Option<f64> {
-    fast_float2::parse(cell).ok().filter(|value: &f64| value.is_finite())
+    str::from_utf8(cell).ok()?.parse().ok().filter(|value: &f64| value.is_finite())
 }
 
 /// A few digits and nothing else.

@@ -21,7 +21,7 @@ use crate::time::{Local, Offsets, RepeatedHour, Time, TimeParser};
 use crate::timing::{Numbering, ShortDay};
 use crate::{DateOrder, Decimal, Hints, names};
 
-/// JSON keys can be without number.
+/// Of numeric columns and of running totals, since JSON keys can be without number.
 const MAX_NUMERIC_COLUMNS: usize = 1024;
 
 /// Where readings go. One decoder must always be given the same catalog, whose numbers it remembers.
@@ -67,7 +67,7 @@ pub struct KnownSeries {
 
 impl KnownSeries {
     #[inline(always)]
-    fn get(&mut self, key: &[u8]) -> Option<SeriesId> {
+    pub fn get(&mut self, key: &[u8]) -> Option<SeriesId> {
         let guess = self.last + self.stride;
         if let Some((known, &id)) = self.ids.get_index(guess)
             && is_same(known, key)

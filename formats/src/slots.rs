@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use indexmap::IndexMap;
-use wattmesh_protocol::{DAY, HOUR, MINUTE, Millis};
+use wattmesh_protocol::{DAY, HOUR, MINUTE, Millis, sort};
 
 use crate::cells::Cells;
 use crate::error::Fault;
@@ -63,7 +63,7 @@ fn label(name: &str) -> Option<(Label, String)> {
 fn put_in_order(labels: &mut Vec<Label>, columns: &mut Vec<usize>) {
     if labels.windows(2).filter(|pair| pair[0] > pair[1]).count() > 2 {
         let mut pairs: Vec<_> = labels.iter().copied().zip(columns.iter().copied()).collect();
-        pairs.sort_unstable();
+        sort::by(&mut pairs, Ord::cmp);
         (*labels, *columns) = pairs.into_iter().unzip();
     }
 }

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use wattmesh_protocol::{Catalog, DAY, Millis, Rows, Series, SeriesId, SeriesKind};
+use wattmesh_protocol::{Catalog, DAY, Millis, Rows, Series, SeriesId, SeriesKind, sort};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::reader::Pass;
@@ -160,7 +160,7 @@ impl Sample {
             let rated =
                 texts.map(|column| (column.index, names::mentions(&layout.names[column.index], SORT_WORDS)));
             sample.text_columns = rated.collect();
-            sample.text_columns.sort_by_key(|&(_, is_likely)| !is_likely);
+            sort::by_key(&mut sample.text_columns, |&(_, is_likely)| !is_likely);
         }
         let Some(size) = input.size().filter(|_| has_more) else { return sample };
         let (from, lines) = (pass.decoder().offset(), sample.head_state.lines().max(1));
@@ -219,7 +219,7 @@ impl Sample {
     fn has_repeats(&self) -> bool {
         let repeats = |readings: &Vec<Seen>| {
             let mut times: Vec<_> = readings.iter().map(|seen| seen.time).collect();
-            times.sort_unstable();
+            sort::by(&mut times, Ord::cmp);
             times.windows(2).filter(|pair| pair[0] == pair[1]).count()
         };
         let repeats: usize = self.series.values().map(repeats).sum();
@@ -260,7 +260,7 @@ impl Sample {
 /// A running total rises by little of what it is. The use in each interval falls as often as it rises.
 fn kind_shown(series: &Series, readings: &[Seen]) -> Option<SeriesKind> {
     let mut readings = readings.to_vec();
-    readings.sort_by_key(|seen| seen.time);
+    sort::by_key(&mut readings, |seen| seen.time);
     let changes = || readings.windows(2).map(|pair| pair[1].value - pair[0].value);
     let (mut rises, falls): (Vec<_>, _) = (
         changes().filter(|&change| change > 0.0).collect(),
@@ -270,7 +270,7 @@ fn kind_shown(series: &Series, readings: &[Seen]) -> Option<SeriesKind> {
         let plain = if series.unit.is_empty() { SeriesKind::Gauge } else { SeriesKind::Amount };
         return (falls >= 8 && falls * 2 > rises.len()).then_some(plain);
     }
-    rises.sort_by(f64::total_cmp);
+    sort::by(&mut rises, f64::total_cmp);
     let level = readings.first()?.value / rises.get(rises.len() / 2)?;
     let counts_up = falls * 32 <= rises.len()
         && (rises.len() >= 16 && level >= 100.0 || rises.len() >= 2 && level >= 1000.0);

@@ -1,7 +1,7 @@
 //! Lines whose time is not simply in a cell. None of this is on the way of other lines.
 
 use serde::{Deserialize, Serialize};
-use wattmesh_protocol::{DAY, HOUR, MINUTE, Millis, SECOND};
+use wattmesh_protocol::{DAY, HOUR, MINUTE, Millis, SECOND, sort};
 
 use crate::cells::Cells;
 use crate::error::{Fault, Question};
@@ -217,7 +217,7 @@ impl Recorder {
         sink: &mut Sink<'_>,
     ) -> Result<(), Fault> {
         let (date, midnight, length) = self.day(layout, cells)?;
-        let mut times: Vec<Millis> = match (slots.placing(cells, layout.names.len(), length)?, date) {
+        let times: Vec<Millis> = match (slots.placing(cells, layout.names.len(), length)?, date) {
             (Placing::InTurn(count), _) => {
                 (0..count as i64).map(|slot| midnight + slot * slots.step).collect()
             }
@@ -237,17 +237,22 @@ impl Recorder {
         }
         // The hour that the clocks skip falls on the one after it. The real one goes first, and so counts.
         let mut order: Vec<usize> = (0..times.len()).collect();
-        order.sort_by_key(|&slot| (times[slot], std::cmp::Reverse(slot)));
-        times.sort_unstable();
+        sort::by_key(&mut order, |&slot| (times[slot], std::cmp::Reverse(slot)));
         // Each interval is read as a line that has its values in the columns of the first.
         let mut spans = cells.spans.to_vec();
         spans.resize(spans.len().max(layout.names.len()), 0..0);
-        for (slot, time) in order.into_iter().zip(times) {
+        for slot in order {
             for (_, columns) in &slots.quantities {
                 spans[columns[0]] =
                     cells.spans.get(Slots::column(columns, slot)).cloned().unwrap_or_default();
             }
-            self.record_values(layout, Cells { spans: &spans, ..cells }, Local::Once(time), line, sink)?;
+            self.record_values(
+                layout,
+                Cells { spans: &spans, ..cells },
+                Local::Once(times[slot]),
+                line,
+                sink,
+            )?;
         }
         Ok(())
     }

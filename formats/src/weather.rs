@@ -6,7 +6,7 @@ use std::path::Path;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
-use wattmesh_protocol::{Catalog, DAY, Millis, Rows, Series, SeriesId};
+use wattmesh_protocol::{Catalog, DAY, Millis, Rows, Series, SeriesId, sort};
 
 use crate::{Hints, Order, Reader, names};
 
@@ -15,7 +15,7 @@ const TEMPERATURE: &[&str] = &["temp", "t2m", "tavg", "tmean", "tair", "drybulb"
 const OUTDOOR: &[&str] = &["outdoor", "outside", "external", "ambient", "air", "drybulb", "2m"];
 const SOMETHING_ELSE: &[&str] = &[
     "apparent", "feel", "chill", "index", "dew", "wet", "soil", "ground", "grass", "water", "sea", "surface",
-    "indoor", "inside", "room", "supply", "return", "min", "max",
+    "indoor", "inside", "room", "stair", "supply", "return", "min", "max",
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,7 +46,7 @@ impl TemperatureUnit {
     /// The only unit in which these could be outdoor temperatures, if there is one.
     fn shown_by(readings: &[(Millis, f64)]) -> Option<Self> {
         let mut values: Vec<f64> = readings.iter().map(|&(_, value)| value).collect();
-        values.sort_by(f64::total_cmp);
+        sort::by(&mut values, f64::total_cmp);
         // Not the highest, which may be a code for "missing".
         let high = *values.get(values.len() * 99 / 100)?;
         let times = || readings.iter().map(|&(time, _)| time);

@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
 use wattmesh_analytics::{Correlator, Pipeline, Plan, Report, Supply, Tier, Vote, Weather};
-use wattmesh_protocol::{Alert, AlertKind, Catalog, Columns, HOUR, Millis, Series, SeriesId};
+use wattmesh_protocol::{Alert, AlertKind, Catalog, Columns, HOUR, Millis, Series, SeriesId, sort};
 
 use crate::Testimony;
 use crate::outflow::Outflow;
@@ -71,7 +72,7 @@ impl Monitor {
     /// The change that adds the first temperature of each hour that has none.
     pub fn learn(&self, mut temperatures: Temperatures) -> Option<Change> {
         temperatures.retain(|(time, _)| !self.hours.contains(&time.div_euclid(HOUR)));
-        temperatures.sort_by_key(|(time, _)| *time);
+        sort::by_key(&mut temperatures, |(time, _)| *time);
         temperatures.dedup_by_key(|(time, _)| time.div_euclid(HOUR));
         (!temperatures.is_empty()).then_some(Change::Weather(temperatures))
     }
@@ -183,7 +184,7 @@ impl Monitor {
     /// Hands the agent those of its series that history has trained. The gap since is no silence of theirs.
     fn resume(&mut self, agent: &Arc<str>, columns: &Columns) {
         let Monitor { catalog, vigil, past, report, .. } = self;
-        let mut resumed = BTreeSet::new();
+        let mut resumed = HashSet::default();
         for id in columns.runs().map(|run| run.series) {
             if past.unowned.remove(&id) {
                 vigil.assign(id, agent);
@@ -245,7 +246,7 @@ impl Monitor {
         self.past.hush(&mut findings.alerts, |_| false);
         self.steps.hush(&mut findings.alerts);
         // A replay meets the series in another order, and a meter's first vote counts.
-        votes.sort_by_key(|&(id, Vote::Present(time) | Vote::Low(time))| (time, id));
+        sort::by_key(votes, |&(id, Vote::Present(time) | Vote::Low(time))| (time, id));
         let votes = votes.drain(..).map(|(id, vote)| (self.catalog[id].meter.clone(), id, vote)).collect();
         Testimony { findings: std::mem::take(findings), votes, ..std::mem::take(&mut self.testimony) }
     }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
-use wattmesh_protocol::{Catalog, Columns, Reading, SeriesId};
+use wattmesh_protocol::{Catalog, Columns, Reading, SeriesId, sort};
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Outflow(VecDeque<(SeriesId, Reading)>);
@@ -12,7 +12,7 @@ impl Outflow {
     /// In order of name, because a replay must take the same readings and numbers its series otherwise.
     pub fn add(&mut self, columns: &Columns, catalog: &Catalog) {
         let mut runs: Vec<_> = columns.runs().collect();
-        runs.sort_by_key(|run| {
+        sort::by_key(&mut runs, |run| {
             let series = &catalog[run.series];
             (&series.meter, &series.channel, &series.unit)
         });

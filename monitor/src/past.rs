@@ -1,18 +1,17 @@
 //! Keeps what detectors find in back-filled history from those who are paged.
 
-use std::collections::BTreeSet;
-
+use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
 use wattmesh_protocol::{Alert, AlertId, SeriesId};
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Past {
     /// Series that no agent has reported yet.
-    pub unowned: BTreeSet<SeriesId>,
+    pub unowned: HashSet<SeriesId>,
     /// Series whose latest reading is history.
-    pub trained: BTreeSet<SeriesId>,
+    pub trained: HashSet<SeriesId>,
     /// Alerts that fire, and that nobody has heard of.
-    hushed: BTreeSet<AlertId>,
+    hushed: HashSet<AlertId>,
 }
 
 impl Past {

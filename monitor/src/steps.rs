@@ -1,7 +1,7 @@
 //! What it means to detectors when the clock that dates readings is set.
 
 use serde::{Deserialize, Serialize};
-use wattmesh_protocol::{Alert, AlertKind, MINUTE, Millis};
+use wattmesh_protocol::{Alert, AlertKind, MINUTE, Millis, sort};
 
 /// Readings that are late for no longer than this cost less than learning their series afresh.
 const SLACK: Millis = 5 * MINUTE;
@@ -38,10 +38,10 @@ impl Steps {
             alert.kind == AlertKind::Silent && self.0.iter().any(spans)
         };
         let mut gaps: Vec<_> = alerts.iter().filter(is_across).map(|alert| alert.id).collect();
-        gaps.sort();
+        sort::by(&mut gaps, Ord::cmp);
         let is_new = |alert: &&Alert| alert.revision == 1 && gaps.binary_search(&alert.id).is_ok();
         let mut hushed: Vec<_> = alerts.iter().filter(is_new).map(|alert| alert.id).collect();
-        hushed.sort();
+        sort::by(&mut hushed, Ord::cmp);
         alerts.retain(|alert| hushed.binary_search(&alert.id).is_err());
     }
 }

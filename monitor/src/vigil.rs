@@ -3,9 +3,9 @@
 //! Each agent has a clock of its own, which runs only while its readings could arrive. The clocks are
 //! saved with a checkpoint but not logged, so a crash can shorten a wait and never lengthens one.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use wattmesh_protocol::{Millis, SeriesId};
 
@@ -14,7 +14,7 @@ const SERIES_PER_MILLISECOND: usize = 10;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Vigil {
-    agents: BTreeMap<Arc<str>, Agent>,
+    agents: HashMap<Arc<str>, Agent>,
     /// By series: its agent's clock at its last reading, or `None` if no other is expected.
     heard: Vec<Option<Millis>>,
 }

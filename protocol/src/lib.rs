@@ -17,6 +17,7 @@ mod pace;
 mod packer;
 mod reading;
 mod series;
+pub mod sort;
 mod time;
 
 pub use alert::{Acknowledgement, Alert, AlertId, AlertKind, Findings, Outlier, Scope, Severity};

@@ -1,6 +1,6 @@
 //! Splits readings and findings into one named batch per partition key.
 
-use crate::{Batch, BatchId, Block, Catalog, Columns, Findings, Key, Run, StreamId};
+use crate::{Batch, BatchId, Block, Catalog, Columns, Findings, Key, Run, StreamId, sort};
 
 #[derive(Debug)]
 pub struct Packer {
@@ -59,7 +59,7 @@ impl Packer {
         // One meter's backlog needs no copy, which matters on a small device.
         let is_whole = runs.len() == all.runs().len() && runs.is_sorted_by(|a, b| a.series < b.series);
         if !is_whole {
-            runs.sort_by_key(|run| run.series);
+            sort::by_key(&mut runs, |run| run.series);
             self.scratch.clear();
             runs.into_iter().for_each(|run| self.scratch.push(run));
         }

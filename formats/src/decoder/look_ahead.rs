@@ -22,7 +22,7 @@ impl Decoder {
         while let Some(line) = lines.next() {
             let Ok(line) = line else { continue };
             let cells = match &self.content {
-                Content::Table(table) => Some(self.splitter.split(line, table.separator)),
+                Content::Table(table) => Some(self.splitter.split_rare(line, table.separator)),
                 Content::Json => json::split(line, &mut self.splitter, &mut self.keys).ok(),
                 _ => None,
             };

@@ -22,7 +22,7 @@ use crate::layout::Layout;
 use crate::lines::{Cursor, Line, Lines, MAX_LINE};
 use crate::record::{Recorder, Sink};
 use crate::text::Encoding;
-use crate::{Format, Hints};
+use crate::{Format, Hints, plain};
 
 /// Given this many bytes, a decoder always makes progress, in any encoding.
 pub const WINDOW: usize = 2 * MAX_LINE + 4096;
@@ -55,7 +55,7 @@ pub struct Decoder {
     splitter: Splitter,
     keys: Keys,
     known: Known,
-    /// The answer to the question whether that line is part of a title. It may be read more than once.
+    /// Whether the line `asking_line` is part of a title, once that is settled. It may be read more than once.
     is_title: Option<bool>,
     asking_line: u64,
 }
@@ -211,6 +211,7 @@ impl Decoder {
                 return Ok(Step::Drained);
             };
             let number = lines.cursor.line;
+            let is_short = line.as_ref().is_ok_and(|line| line.len < plain::SHORT);
             let outcome = line.and_then(|line| {
                 self.read_line(line, number, sink).or_else(|fault| self.excuse(fault, line, number, sink))
             });
@@ -221,6 +222,10 @@ impl Decoder {
                     *stop = before;
                     return Err(fault);
                 }
+            }
+            if let (true, Content::Table(_), [(_, layout)]) = (is_short, &self.content, &mut self.layouts[..])
+            {
+                self.recorder.record_plain(layout, &mut lines, sink);
             }
         }
         *stop = lines;
@@ -267,7 +272,7 @@ impl Decoder {
         Ok(Step::Paused)
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn read_line(&mut self, line: Line<'_>, number: u64, sink: &mut Sink<'_>) -> Result<(), Fault> {
         match (&self.content, self.layouts.first_mut()) {
             (Content::Table(table), Some((_, layout))) => {

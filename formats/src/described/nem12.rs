@@ -41,7 +41,7 @@ fn whole(cell: &[u8]) -> Option<usize> {
 /// A spreadsheet may have saved the file with another separator.
 fn with_cells<T>(line: &[u8], look: impl FnOnce(Cells<'_>) -> T) -> T {
     let separator = line.iter().copied().find(|byte| b",;\t".contains(byte)).unwrap_or(b',');
-    look(Splitter::default().split(Line::new(line), separator))
+    look(Splitter::default().split_rare(Line::new(line), separator))
 }
 
 impl Stream {

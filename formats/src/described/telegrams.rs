@@ -39,9 +39,9 @@ impl<const IS_SML: bool> SelfDescribing for Capture<IS_SML> {
         self.repeats.remove(&mut telegram);
         telegram.bad_fields.into_iter().for_each(|cause| out.bad(cause));
         for value in telegram.values {
-            let Some(series) = out.series(None, &value.channel, &value.unit, value.kind) else { continue };
-            let labels = &mut out.sink.catalog[series].labels;
-            labels.extend(value.label().filter(|(name, _)| labels.iter().all(|(set, _)| set != name)));
+            let series =
+                out.labelled_series(None, &value.channel, &value.unit, value.kind, value.label().as_slice());
+            let Some(series) = series else { continue };
             out.push(series, value.taken.or(telegram.time), value.value, Flags::empty());
         }
         self.sender = Some(telegram.sender);

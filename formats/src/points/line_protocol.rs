@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
-use wattmesh_protocol::{DAY, HOUR, MINUTE, Millis, SECOND, Series, SeriesKind, TIME_RANGE};
+use wattmesh_protocol::{DAY, HOUR, MINUTE, Millis, SECOND, Series, SeriesKind, TIME_RANGE, sort};
 
 use super::{Field, Point, Value};
 use crate::described::{Out, SelfDescribing};
@@ -94,7 +94,7 @@ impl Rules {
         let Line { measurement, mut tags, numbers, stamp } = Line::parse(text)?;
         let time =
             stamp.map(|stamp| precision.unwrap_or(Precision::shown_by(stamp)).time(stamp)).transpose()?;
-        tags.sort();
+        sort::by(&mut tags, Ord::cmp);
         let [unit, channel, phase] = ["unit", "channel", "phase"].map(|name| take(&mut tags, name));
         let meter = self.meter(&mut tags)?.unwrap_or_else(|| measurement.clone());
         let value = |(key, number): (String, f64)| {

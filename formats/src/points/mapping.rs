@@ -58,7 +58,7 @@ impl Mapping {
             return Ok(News::Nothing);
         }
         point.meter = self.meter(topic, &json)?;
-        if let Some(path) = &self.time_field {
+        if let Some(path) = self.time_field.as_ref().filter(|_| !json.is_number()) {
             let found = at(&json, path);
             point.time = time(found);
             if point.time.is_none() {

@@ -120,6 +120,8 @@ impl<'a> Scanner<'a> {
             if word.len() >= 2
                 && WEEKDAYS.iter().any(|name| name.starts_with(&word))
                 && let Some(date) = after.gap().and_then(|()| after.bare_date())
+                // In `Mar 5, 16 10:00`, what passed for a year is the hour.
+                && !(word == "mar" && after.0.starts_with(b":"))
             {
                 self.0 = after.0;
                 return Some(date);

@@ -280,4 +280,9 @@ mod tests {
             assert_eq!(parse(text), None, "{text}");
         }
     }
+
+    #[test]
+    fn march_is_no_french_tuesday() {
+        assert_eq!(parse("Mar 5, 16 10:00"), Some(Time::Wall(utc("2016-03-05T10:00Z"))));
+    }
 }

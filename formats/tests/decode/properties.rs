@@ -47,6 +47,35 @@ fn input() -> impl Strategy<Value = Vec<u8>> {
     prop_oneof![text().prop_map(String::into_bytes), text().prop_map(|text| utf16(&text, u16::to_le_bytes))]
 }
 
+/// Mostly lines that take the quick way, which a row at a time never does.
+fn ordinary_table() -> impl Strategy<Value = String> {
+    let often =
+        |usual: &'static [&str], odd: &'static [&str]| prop_oneof![9 => select(usual), 1 => select(odd)];
+    let meter = often(
+        &["7", "flat 1"],
+        &[
+            "",
+            " 7",
+            "7 ",
+            "\"7\"",
+            "\x007",
+            "a,b",
+            "the longest name that fits in",
+            "and one that is a little longer",
+        ],
+    );
+    let time = often(
+        &["1451606400", "2015-10-31 01:00"],
+        &["2015-11-01 01:00", "02/01/2016", "0001-01-01", "x", ""],
+    );
+    let value = often(&["0.5", "12"], &["-1e3", "1234567.5", "", "nan", "1,5", "2 W", "\t3", "1234567"]);
+    let end = often(&["\n", "\r\n"], &["\r", "\n\n", ",\n", ""]);
+    (vec((meter, time, value, end), 0..30), select(&[",", ";", "\t"][..])).prop_map(|(lines, separator)| {
+        let line = |(meter, time, value, end)| [meter, separator, time, separator, value, end].concat();
+        [("meter", "time", "kw", "\n")].into_iter().chain(lines).map(line).collect()
+    })
+}
+
 /// Reads an input that grows by the given steps, a row at a time, with restarts where they are asked for.
 fn read_in_steps(input: &[u8], steps: &[(usize, bool)]) -> Option<Outcome> {
     let resume = |state| Decoder::new(Arc::new(hints(SETTINGS)), "file", state);
@@ -104,6 +133,11 @@ proptest! {
     #[test]
     fn chunks_and_restarts_change_nothing(input in input(), steps in vec((0..30_usize, any::<bool>()), 0..60)) {
         prop_assert_eq!(read_in_steps(&input, &steps), read(&input, SETTINGS).ok());
+    }
+
+    #[test]
+    fn the_quick_way_changes_nothing(table in ordinary_table()) {
+        prop_assert_eq!(read_in_steps(table.as_bytes(), &[]), read(&table, SETTINGS).ok());
     }
 
     #[test]
