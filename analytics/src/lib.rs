@@ -32,7 +32,7 @@ pub mod wording;
 
 pub use analysis::{Analysis, Extent, Outcome};
 pub use chain::{Counts, Supply};
-pub use cleaning::{Integral, Odometer, Timeline};
+pub use cleaning::{Integral, Odometer};
 pub use correlator::Correlator;
 pub use densify::{Densification, Densifier};
 pub use filters::kalman::noise::{Noise, by_likelihood as fit_noise};

@@ -94,6 +94,7 @@ impl Pen<'_> {
 
     #[inline]
     fn hold(&mut self, mut from: Millis, to: Millis, kilowatts: f64) {
+        from = from.max(to - SLOTS * SLOT);
         while from < to {
             if !(self.end() - SLOT..self.end()).contains(&from) {
                 let next = Slot { number: from.div_euclid(SLOT), ..Slot::default() };

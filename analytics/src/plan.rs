@@ -2,7 +2,7 @@
 
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
-use wattmesh_protocol::{Flags, Period, Series};
+use wattmesh_protocol::{Flags, Period, Series, sort};
 use wildmatch::WildMatch;
 
 use crate::detect::{
@@ -277,7 +277,7 @@ impl<D, R, K> PlanFile<D, R, K> {
             let mine = defaults.into_iter().filter(|(_, home)| tier == *home || tier == Tier::Alone);
             stages.extend(mine.map(|(kind, _)| Stage { kind, selections: Default::default(), number: 0 }));
         }
-        stages.sort_by_key(|stage| stage.kind.role());
+        sort::by_key(&mut stages, |stage| stage.kind.role());
         let is_edge = tier == Tier::Edge;
         Plan {
             stages,

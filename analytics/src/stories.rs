@@ -3,15 +3,15 @@
 //! Alerts on one series that overlap in time and point the same way are one story. It has the id and
 //! the kind of the first, the highest severity of any, and it resolves with the last.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use foldhash::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
-use wattmesh_protocol::{Alert, AlertId, AlertKind, Millis, Scope, Severity};
+use wattmesh_protocol::{Alert, AlertId, AlertKind, Millis, Scope, Severity, sort};
 
 /// By meter and channel.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Stories(BTreeMap<(Arc<str>, Arc<str>), Vec<Story>>);
+pub struct Stories(HashMap<(Arc<str>, Arc<str>), Vec<Story>>);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 struct Story {
@@ -96,11 +96,12 @@ impl Stories {
         // One order, whichever tier found what. At one instant a problem passes from one detector to
         // the next without ending, and a limit comes first so that others can join it. Beyond that the
         // detectors keep their order, in which an agent's come first, so the story has the agent's id.
-        parts.sort_by_cached_key(|part| {
-            let series = (part.scope.name().clone(), part.channel.clone());
-            (part.revised, !part.is_firing(), part.kind != AlertKind::Limit, part.start, series)
-        });
-        let mut seen = BTreeSet::new();
+        fn rank(part: &Alert) -> (Millis, bool, bool, Millis, &str, &str) {
+            let is_limit = part.kind == AlertKind::Limit;
+            (part.revised, !part.is_firing(), !is_limit, part.start, part.scope.name(), &part.channel)
+        }
+        sort::by(&mut parts, |a, b| rank(a).cmp(&rank(b)));
+        let mut seen = HashSet::default();
         parts.retain(|part| seen.insert((part.id, part.revision)));
         for part in parts {
             let Scope::Meter(meter) = &part.scope else {

@@ -52,8 +52,4 @@ impl Weather {
     pub fn iter(&self) -> impl Iterator<Item = (Millis, f64)> {
         self.0.values().copied()
     }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
 }

@@ -4,10 +4,11 @@
 //! at once and with weight one, and a stage's own copy is then left out, so estimates stay unbiased.
 //! A heartbeat that the stages have already passed over has no weight: others stand for it.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 
+use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
-use wattmesh_protocol::{Columns, Flags, HOUR, Millis, Reading, SeriesId};
+use wattmesh_protocol::{Columns, Flags, HOUR, Millis, Reading, SeriesId, sort};
 
 /// Heartbeats that are remembered, in case a window that is still open picks them too.
 const REMEMBERED: usize = 256;
@@ -17,7 +18,7 @@ const ONE_IN: u32 = 100;
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Lifeline {
     every: Option<Millis>,
-    pulses: BTreeMap<SeriesId, Pulse>,
+    pulses: HashMap<SeriesId, Pulse>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -42,24 +43,23 @@ impl Lifeline {
         is_holding: bool,
         out: &mut Columns,
     ) {
-        let mut by_series = BTreeMap::<SeriesId, [Vec<Reading>; 2]>::new();
+        let mut runs = Vec::new();
         out.clear();
         for (side, columns) in [kept, input].into_iter().enumerate() {
             for run in columns.runs() {
                 if thinned[run.series.index()] {
-                    by_series.entry(run.series).or_default()[side].extend(run.readings());
+                    runs.push((side, run));
                 } else if side == 0 {
                     out.push(run);
                 }
             }
         }
-        for (series, [kept, input]) in by_series {
-            self.pulses
-                .entry(series)
-                .or_default()
-                .merge(kept, input, self.every, is_holding)
-                .into_iter()
-                .for_each(|reading| out.add(reading));
+        sort::by_key(&mut runs, |(_, run)| run.series);
+        for runs in runs.chunk_by(|(_, a), (_, b)| a.series == b.series) {
+            let (series, mut sides) = (runs[0].1.series, [Vec::new(), Vec::new()]);
+            runs.iter().for_each(|(side, run)| sides[*side].extend(run.readings()));
+            let ([kept, input], pulse) = (sides, self.pulses.entry(series).or_default());
+            pulse.merge(kept, input, self.every, is_holding).into_iter().for_each(|reading| out.add(reading));
             out.end_run(series);
         }
     }
@@ -79,11 +79,13 @@ impl Pulse {
                 || (is_first_copy(reading) && self.beats.contains(&reading.time)))
         });
         let mut kept_times: Vec<Millis> = kept.iter().map(|reading| reading.time).collect();
-        kept_times.sort_unstable();
+        sort::by(&mut kept_times, Ord::cmp);
         let stage_kept = kept.len();
-        for reading in
-            input.into_iter().filter(|reading| !reading.flags.intersects(Flags::REPEATED | Flags::LATE))
-        {
+        // A reading that is late only beside a stray time is judged, and may be an outlier.
+        let may_pass = |Reading { flags, .. }: &Reading| {
+            flags.contains(Flags::OUTLIER) || !flags.intersects(Flags::REPEATED | Flags::LATE)
+        };
+        for reading in input.into_iter().filter(may_pass) {
             let last_sent = self.last_sent.get_or_insert(reading.time);
             if reading.flags.contains(Flags::OUTLIER) {
                 kept.push(reading);
@@ -106,7 +108,7 @@ impl Pulse {
             (*last_sent, self.unsent) = (reading.time, 0);
         }
         if kept.len() > stage_kept {
-            kept.sort_by_key(|reading| reading.time);
+            sort::by_key(&mut kept, |reading| reading.time);
         }
         kept
     }

@@ -1,21 +1,21 @@
 //! Hides the silences of a meter whose agent has said that it is offline.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use foldhash::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 use wattmesh_protocol::{Alert, AlertId, AlertKind, Millis, Scope};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Absences {
-    meters: BTreeMap<Arc<str>, Absence>,
-    hidden: BTreeSet<AlertId>,
+    meters: HashMap<Arc<str>, Absence>,
+    hidden: HashSet<AlertId>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 struct Absence {
     /// The meter's own alert, and its link's.
-    firing: BTreeSet<AlertId>,
+    firing: HashSet<AlertId>,
     /// Kept, since a gap may show only in the readings after it.
     back: Millis,
 }

@@ -19,7 +19,7 @@ pub const FLEET: usize = 3;
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Census {
     meters: HashMap<Arc<str>, Meter>,
-    group_sizes: BTreeMap<Arc<str>, usize>,
+    group_sizes: HashMap<Arc<str>, usize>,
     present_by_day: BTreeMap<i64, u32>,
     low_by_hour: BTreeMap<i64, u32>,
 }
@@ -57,6 +57,12 @@ impl Census {
         if tally.len() > HOURS {
             tally.pop_first();
         }
+    }
+
+    /// Whether a fleet has reported on the day that [`is_low`](Self::is_low) would look at, or later.
+    pub fn has_reached(&self, time: Millis) -> bool {
+        let day = (time - 3 * HOUR).div_euclid(DAY);
+        self.present_by_day.range(day..).any(|(_, &present)| present as usize >= FLEET)
     }
 
     /// Whether at least this share of the fleet was low just before `time`. The hour looked at is

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use foldhash::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 use wattmesh_protocol::{Alert, AlertId, AlertKind, HOUR, MINUTE, Millis, Scope, Severity};
 
@@ -23,7 +24,9 @@ pub struct Folds {
     /// The meters that a cause has hit, by group, until they are enough for an outage.
     hit: BTreeMap<Cause, BTreeSet<Arc<str>>>,
     outages: BTreeMap<Cause, Outage>,
-    hidden: BTreeMap<AlertId, Hidden>,
+    hidden: HashMap<AlertId, Hidden>,
+    /// By cover: what it has hidden. Some may have resolved or found another cover since.
+    behind: HashMap<AlertId, HashSet<AlertId>>,
     /// When hidden alerts lose their cover.
     uncovered: BTreeSet<(Millis, AlertId)>,
 }
@@ -64,17 +67,16 @@ fn group<'a>(alert: &Alert, census: &'a Census) -> Option<(&'a Arc<str>, usize)>
 impl Folds {
     /// Takes the revisions of one instant.
     pub fn take(&mut self, alerts: Vec<Alert>, census: &Census, news: &mut Vec<Alert>) {
+        let Some(now) = alerts.first().map(|alert| alert.revised) else { return };
         for alert in alerts.iter().filter(|alert| alert.is_firing() && alert.revision == 1) {
             self.gather(alert, census);
         }
         for outage in self.outages.values_mut().filter(|outage| outage.alert.revision == 0) {
             news.push(outage.revise());
         }
-        let now = alerts.first().map(|alert| alert.revised);
         for alert in alerts {
             self.route(alert, census, news);
         }
-        let Some(now) = now else { return };
         // Once most are back it is no outage any more, and the rest have problems of their own.
         let ended: Vec<_> =
             self.outages.extract_if(.., |_, outage| 2 * outage.dark.len() < outage.meters.len()).collect();
@@ -101,8 +103,8 @@ impl Folds {
         let meters = self.hit.entry(cause.clone()).or_default();
         meters.insert(meter);
         // In a large group, some always fail together by chance.
-        let has_topic = || !self.outages.keys().any(|(name, kind, _)| name == group && *kind == alert.kind);
-        if meters.len() >= FLEET.max(size.isqrt()) && has_topic() {
+        let topic = (group.clone(), alert.kind, Millis::MIN)..=(group.clone(), alert.kind, Millis::MAX);
+        if meters.len() >= FLEET.max(size.isqrt()) && self.outages.range(topic).next().is_none() {
             let meters = self.hit.remove(&cause).unwrap_or_default();
             self.outages.insert(cause.clone(), Outage::new(&cause, meters, alert.revised));
         }
@@ -137,7 +139,7 @@ impl Folds {
         let sibling = sibling.filter(|&(id, severity)| id != alert.id && severity >= alert.severity);
         let may_hide = alert.is_firing() && (was_hidden.is_some() || alert.revision == 1);
         match cover.or(sibling.map(|(id, _)| id)).filter(|_| may_hide) {
-            Some(cover) => _ = self.hidden.insert(alert.id, Hidden { alert, cover }),
+            Some(cover) => self.hide(alert, cover),
             None => self.show(alert, news),
         }
     }
@@ -163,9 +165,15 @@ impl Folds {
         news.push(alert);
     }
 
+    fn hide(&mut self, alert: Alert, cover: AlertId) {
+        self.behind.entry(cover).or_default().insert(alert.id);
+        self.hidden.insert(alert.id, Hidden { alert, cover });
+    }
+
     fn uncover(&mut self, cover: AlertId, now: Millis) {
-        let behind = self.hidden.iter().filter(|(_, hidden)| hidden.cover == cover);
-        self.uncovered.extend(behind.map(|(id, _)| (now + GRACE, *id)));
+        let behind = self.behind.remove(&cover).into_iter().flatten();
+        let behind = behind.filter(|id| self.hidden.get(id).is_some_and(|hidden| hidden.cover == cover));
+        self.uncovered.extend(behind.map(|id| (now + GRACE, id)));
     }
 
     pub fn advance(&mut self, now: Millis, news: &mut Vec<Alert>) {
@@ -174,7 +182,7 @@ impl Folds {
             if let Some(Hidden { alert, .. }) = self.hidden.remove(&id) {
                 let alert = Alert { raised: due, revised: due, ..alert };
                 match near(&self.shown, alert.scope.name(), &alert).map(|(_, (cover, _))| *cover) {
-                    Some(cover) => _ = self.hidden.insert(id, Hidden { alert, cover }),
+                    Some(cover) => self.hide(alert, cover),
                     None => self.show(alert, news),
                 }
             }

@@ -4,11 +4,12 @@ mod absences;
 mod census;
 mod folds;
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
-use wattmesh_protocol::{Alert, AlertId, AlertKind, HOUR, Millis, SeriesId, Severity};
+use wattmesh_protocol::{Alert, AlertId, AlertKind, HOUR, Millis, SeriesId, Severity, sort};
 
 use self::absences::Absences;
 use self::census::Census;
@@ -23,9 +24,11 @@ pub struct Correlator {
     census: Census,
     folds: Folds,
     /// Alerts that were played down since the fleet was low too, and when to look again.
-    excused: BTreeMap<AlertId, (Alert, Millis)>,
+    excused: HashMap<AlertId, (Alert, Millis)>,
+    /// The same by time. One that `excused` no longer has is passed over.
+    checks: BTreeSet<(Millis, AlertId)>,
     /// The last revision passed on, of each firing alert.
-    told: BTreeMap<AlertId, Told>,
+    told: HashMap<AlertId, Told>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -48,14 +51,15 @@ impl Correlator {
 
     /// Returns what users should hear. `now` is the event time that the readings have reached.
     pub fn correlate(&mut self, mut alerts: Vec<Alert>, now: Millis) -> Vec<Alert> {
-        let rank = |alert: &Alert| {
+        fn rank(alert: &Alert) -> (Millis, &str, bool, &str) {
             (
-                alert.scope.name().clone(),
+                alert.revised,
+                alert.scope.name(),
                 !matches!(&*alert.channel, "power" | "energy"),
-                alert.channel.clone(),
+                &alert.channel,
             )
-        };
-        alerts.sort_by(|a, b| a.revised.cmp(&b.revised).then_with(|| rank(a).cmp(&rank(b))));
+        }
+        sort::by(&mut alerts, |a, b| rank(a).cmp(&rank(b)));
         alerts.retain(|alert| self.absences.admit(alert));
         let mut news = Vec::new();
         for moment in alerts.chunk_by(|a, b| a.revised == b.revised) {
@@ -76,7 +80,7 @@ impl Correlator {
             || (is_new && self.census.is_low(alert.revised, 0.6))
         {
             if alert.is_firing() {
-                self.excused.insert(alert.id, (alert.clone(), alert.revised + 6 * HOUR));
+                self.look_again(alert.clone(), alert.revised + 6 * HOUR);
             }
             alert.severity = Severity::Info;
             alert.message += ". Many other meters are low too";
@@ -84,20 +88,29 @@ impl Correlator {
         alert
     }
 
+    fn look_again(&mut self, alert: Alert, time: Millis) {
+        self.checks.insert((time, alert.id));
+        self.excused.insert(alert.id, (alert, time));
+    }
+
     /// Acts on what has fallen due by `now`.
     fn advance(&mut self, now: Millis, news: &mut Vec<Alert>) {
         let mut left_behind = Vec::new();
-        self.excused.retain(|_, (alert, check)| {
-            while *check <= now {
-                // Its own recovery takes up to a day to show, so the fleet must have been back for longer.
-                if [0, 12, 30].iter().all(|hours| !self.census.is_low(*check - hours * HOUR, 0.25)) {
-                    left_behind.push(Alert { raised: *check, revised: *check, revision: 2, ..alert.clone() });
-                    return false;
-                }
-                *check += 6 * HOUR;
+        // One meter's clock may be far ahead, so the fleet must have got there too.
+        while let Some(&(due, id)) = self.checks.first()
+            && due <= now
+            && self.census.has_reached(due)
+        {
+            self.checks.pop_first();
+            let is_current = self.excused.get(&id).is_some_and(|(_, check)| *check == due);
+            let Some((alert, _)) = is_current.then(|| self.excused.remove(&id)).flatten() else { continue };
+            // Its own recovery takes up to a day to show, so the fleet must have been back for longer.
+            if [0, 12, 30].iter().any(|hours| self.census.is_low(due - hours * HOUR, 0.25)) {
+                self.look_again(alert, due + 6 * HOUR);
+            } else {
+                left_behind.push(Alert { raised: due, revised: due, revision: 2, ..alert });
             }
-            true
-        });
+        }
         self.folds.take(left_behind, &self.census, news);
         self.folds.advance(now, news);
     }

@@ -27,8 +27,8 @@ fn critical() -> Severity {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Watch {
-    /// The stretch being averaged: its number, and the sum and count of its readings.
-    stretch: (i64, f64, u32),
+    /// The stretch being averaged: its start, and the sum and count of its readings.
+    stretch: (Millis, f64, u32),
     episode: Option<Box<Episode>>,
     inside_since: Option<Millis>,
 }
@@ -78,12 +78,12 @@ impl Detector for Limit {
                 self.judge(watch, sample.time, sample.value, sample, scene);
                 continue;
             };
-            let ((number, sum, count), now) = (watch.stretch, sample.time.div_euclid(over));
-            if now != number && count > 0 {
-                self.judge(watch, number * over, sum / f64::from(count), sample, scene);
+            let ((start, sum, count), now) = (watch.stretch, sample.time.div_euclid(over) * over);
+            if now != start && count > 0 {
+                self.judge(watch, start, sum / f64::from(count), sample, scene);
             }
             watch.stretch =
-                if now == number { (now, sum + sample.value, count + 1) } else { (now, sample.value, 1) };
+                if now == start { (now, sum + sample.value, count + 1) } else { (now, sample.value, 1) };
         }
     }
 

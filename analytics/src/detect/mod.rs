@@ -1,6 +1,7 @@
 //! Detectors. Each has settings, which a plan holds, and a memory of one series.
 
 pub mod consumption;
+mod days;
 mod episode;
 pub mod limit;
 pub mod parx;
@@ -86,19 +87,28 @@ impl Scene<'_> {
             "precip", "visib", "co2",
         ];
         let Series { channel, unit, kind, .. } = self.series;
-        let (channel, unit) = (channel.to_lowercase(), unit.to_lowercase());
-        let bare = unit.trim_start_matches(['k', 'm']);
+        let bare = unit.trim_start_matches(['k', 'K', 'm', 'M']);
+        let mentions =
+            |level: &&str| (0..channel.len()).any(|at| starts_with(&channel.as_bytes()[at..], level));
         *kind != SeriesKind::Gauge
-            || matches!(bare, "w" | "va" | "a" | "wh" | "3/h")
-            || (unit.is_empty() && !LEVELS.iter().any(|level| channel.contains(level)))
+            || ["w", "va", "a", "wh", "3/h"].iter().any(|load| bare.eq_ignore_ascii_case(load))
+            || (unit.is_empty() && !LEVELS.iter().any(mentions))
     }
 }
 
 pub fn is_export(series: &Series) -> bool {
     const NAMES: [&str; 8] = ["export", "solar", "pv", "produc", "generat", "return", "feed", "inject"];
-    let names = format!("{} {}", series.meter, series.channel).to_lowercase();
-    let mut words = names.split(|c: char| !c.is_alphabetic());
-    words.any(|word| word != "feeder" && NAMES.iter().any(|name| word.starts_with(name)))
+    let words = [&series.meter, &series.channel]
+        .into_iter()
+        .flat_map(|name| name.split(|c: char| !c.is_alphabetic()));
+    words
+        .filter(|word| !word.eq_ignore_ascii_case("feeder"))
+        .any(|word| NAMES.iter().any(|name| starts_with(word.as_bytes(), name)))
+}
+
+/// In any letter case.
+fn starts_with(text: &[u8], start: &str) -> bool {
+    text.get(..start.len()).is_some_and(|text| text.eq_ignore_ascii_case(start.as_bytes()))
 }
 
 pub fn is_of_tariff(channel: &str) -> bool {
@@ -108,30 +118,4 @@ pub fn is_of_tariff(channel: &str) -> bool {
         "valle",
     ];
     channel.to_lowercase().split(|c: char| !c.is_alphanumeric()).any(|word| TARIFFS.contains(&word))
-}
-
-/// The value below which this share of them lie, or NaN if there are none. NaNs are left out.
-fn quantile(values: impl IntoIterator<Item = f32>, share: f32) -> f64 {
-    let (mut kept, mut count) = ([0.0; 32], 0);
-    for (slot, value) in kept.iter_mut().zip(values.into_iter().filter(|value| !value.is_nan())) {
-        *slot = value;
-        count += 1;
-    }
-    if count == 0 {
-        return f64::NAN;
-    }
-    let rank = ((count - 1) as f32 * share).round() as usize;
-    f64::from(*kept[..count].select_nth_unstable_by(rank, f32::total_cmp).1)
-}
-
-fn weekday(time: Millis) -> u8 {
-    time.div_euclid(DAY).rem_euclid(7) as u8
-}
-
-/// How low a quiet day goes, from each day's weekday and low: a low `share` of them, or what the quietest
-/// weekday does week after week, even if it is only one day in seven.
-fn quiet_level(lows: impl Iterator<Item = (u8, f32)> + Clone, share: f32) -> f64 {
-    let weekly = (0..7)
-        .map(|weekday| quantile(lows.clone().filter(|(day, _)| *day == weekday).map(|(_, low)| low), 0.5));
-    weekly.fold(quantile(lows.clone().map(|(_, low)| low), share), f64::min)
 }

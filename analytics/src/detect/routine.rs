@@ -6,11 +6,11 @@
 use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
-use wattmesh_protocol::{DAY, Millis};
+use wattmesh_protocol::{DAY, Millis, sort};
 
-use super::{Scene, quantile, quiet_level, weekday};
+use super::Scene;
+use super::days::{quantile, quiet_level, remember, weekday};
 
-const DAYS: usize = 28;
 /// With fewer days than this, it has not seen a whole week's habits.
 const SEASONED_FROM: u8 = 7;
 /// A high that came on this many days is routine. Lows must be more regular: a meter may fail often.
@@ -102,11 +102,16 @@ impl Routine {
     /// Call it before judging a value. Says whether a new day has begun.
     #[inline]
     pub fn turn(&mut self, time: Millis) -> bool {
-        let is_new_day = time >= self.midnight || time + 2 * DAY < self.midnight;
+        let is_new_day = !self.is_today(time);
         if is_new_day {
             self.close_day(time);
         }
         is_new_day
+    }
+
+    #[inline]
+    pub fn is_today(&self, time: Millis) -> bool {
+        time < self.midnight && time + 2 * DAY >= self.midnight
     }
 
     #[inline]
@@ -200,10 +205,7 @@ impl Routine {
         if day.all() == Range::NONE || self.dead_days > 2 {
             return;
         }
-        if self.past.len() == DAYS {
-            self.past.pop_front();
-        }
-        self.past.push_back(day);
+        remember(&mut self.past, day);
         self.age = self.age.saturating_add(1);
 
         let days = || self.past.iter();
@@ -225,7 +227,7 @@ impl Routine {
     fn habit(&self) -> Range {
         let mut highs: Vec<f32> =
             self.past.iter().map(|day| day.faulty.high).filter(|&high| !self.is_glitch(high)).collect();
-        highs.sort_by(|a, b| b.total_cmp(a));
+        sort::by(&mut highs, |a, b| b.total_cmp(a));
         let recent = || self.past.iter().rev().take(self.age.into());
         let weekly = (0..7).map(|weekday| {
             let lows = recent().filter(|day| day.weekday == weekday).map(|day| day.all().low);

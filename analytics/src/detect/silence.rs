@@ -159,11 +159,13 @@ impl Detector for Silence {
                 SHORTEST
             };
         }
-        for sample in samples {
+        let mut rest = samples;
+        while let [sample, later @ ..] = rest {
             if sample.marks.contains(Marks::BACK) {
                 gaps.leap = None;
             }
             self.confirm_leap(gaps, scene);
+            let keeps_step = gaps.step > 0 && gaps.newest == Some(sample.time - gaps.step);
             let is_leap = gaps.newest.is_some_and(|newest| self.may_be_silence(gaps, sample.time - newest));
             if is_leap && gaps.episode.is_none() {
                 gaps.leap = Some(sample.time);
@@ -171,6 +173,16 @@ impl Detector for Silence {
                 self.step_to(gaps, sample.time, sample.holds(), scene);
                 gaps.is_punctual = sample.marks.contains(Marks::PUNCTUAL);
             }
+            // More of the same step on the same day would teach it nothing.
+            let is_alike = |pair: &&[Sample]| {
+                (pair[1].time - pair[0].time, pair[1].marks) == (gaps.step, sample.marks)
+                    && gaps.routine.is_today(pair[1].time)
+            };
+            let alike = if keeps_step && !is_leap { rest.windows(2).take_while(is_alike).count() } else { 0 };
+            if alike > 0 {
+                gaps.newest = Some(rest[alike].time);
+            }
+            rest = &later[alike..];
         }
     }
 

@@ -9,7 +9,7 @@ use std::ops::Range;
 use rand::Rng;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use wattmesh_protocol::{Catalog, Columns, MINUTE, Millis, Period, Reading, Run, Series, SeriesId};
+use wattmesh_protocol::{Catalog, Columns, MINUTE, Millis, Period, Reading, Run, Series, SeriesId, sort};
 
 use super::clock::Poll;
 use super::settings::{MAX_SIZE, Window};
@@ -148,7 +148,7 @@ impl<S: Draw> Fleet<S> {
     /// Counts readings in order of time, as they would have arrived one by one.
     fn fill_by_count(&mut self, runs: &[Run<'_>], size: u64) {
         let mut runs = runs.to_vec();
-        runs.sort_by_key(|run| self.members[run.series.index()].as_ref().map(|member| member.rank));
+        sort::by_key(&mut runs, |run| self.members[run.series.index()].as_ref().map(|member| member.rank));
         let (order, mut due) = (by_time(&runs), vec![0..0; runs.len()]);
         let mut rest = &order[..];
         while !rest.is_empty() {
@@ -183,11 +183,17 @@ impl<S: Draw> Fleet<S> {
             self.ended.iter_mut().for_each(|ended| ended.push((window, pool.clone())));
             sample.append(&mut self.settings.draw(pool));
         }
-        sample.sort_unstable_by_key(|entry| (entry.series, entry.number));
-        for entries in sample.chunk_by(|a, b| a.series == b.series) {
-            entries.iter().for_each(|entry| out.add(entry.reading));
-            out.end_run(entries[0].series);
-        }
+        emit(sample, out);
+    }
+}
+
+/// By series, in order of arrival.
+#[inline(never)]
+fn emit(mut sample: Vec<Entry>, out: &mut Columns) {
+    sample.sort_unstable_by_key(|entry| (entry.series, entry.number));
+    for entries in sample.chunk_by(|a, b| a.series == b.series) {
+        entries.iter().for_each(|entry| out.add(entry.reading));
+        out.end_run(entries[0].series);
     }
 }
 

@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
-use wattmesh_protocol::{Period, Series};
+use wattmesh_protocol::{Period, Series, sort};
 
 use super::fleet::{Draw, Entry, default_lateness, weighted};
 use super::lowest::Lowest;
@@ -66,7 +66,7 @@ impl Draw for Stratified {
 
     fn draw(&self, pool: Strata) -> Vec<Entry> {
         let mut strata: Vec<_> = pool.strata.into_iter().collect();
-        strata.sort_unstable_by_key(|(group, _)| *group);
+        sort::by_key(&mut strata, |(group, _)| *group);
         let counts: Vec<u64> = strata.iter().map(|(_, (seen, _))| *seen).collect();
         let mut sample = Vec::new();
         for ((_, (seen, mut candidates)), size) in
@@ -82,7 +82,7 @@ impl Draw for Stratified {
 fn allocate(size: u64, counts: &[u64]) -> Vec<u64> {
     let mut sizes = vec![1; counts.len()];
     let mut by_count: Vec<usize> = (0..counts.len()).collect();
-    by_count.sort_by_key(|&stratum| counts[stratum]);
+    sort::by_key(&mut by_count, |&stratum| counts[stratum]);
     let mut total: u64 = counts.iter().sum();
     let (mut size, mut rest) = (size.min(total), &mut by_count[..]);
     // Strata too small for a whole place get one, and the others share what is left.
@@ -94,7 +94,7 @@ fn allocate(size: u64, counts: &[u64]) -> Vec<u64> {
     let share = |stratum: usize| u128::from(size) * u128::from(counts[stratum]);
     rest.iter().for_each(|&stratum| sizes[stratum] = (share(stratum) / u128::from(total)) as u64);
     let left = size.saturating_sub(rest.iter().map(|&stratum| sizes[stratum]).sum());
-    rest.sort_by_key(|&stratum| std::cmp::Reverse(share(stratum) % u128::from(total)));
+    sort::by_key(rest, |&stratum| std::cmp::Reverse(share(stratum) % u128::from(total)));
     rest.iter().take(left as usize).for_each(|&stratum| sizes[stratum] += 1);
     sizes
 }

@@ -126,6 +126,16 @@ fn an_agent_sends_the_same_sample_and_with_it_outliers_and_a_heartbeat() {
 }
 
 #[test]
+fn an_outlier_is_sent_though_a_stray_time_makes_it_late() {
+    let mut input = spiky(1, 90);
+    for (minute, value) in [(150, 1.5), (90, 50.0)] {
+        input.add(power(0), minute * MINUTE, value, Flags::empty());
+    }
+    let sent = input.run(plan(&[json!({"deadband": {"band": 100}})], 0, Tier::Edge), 100);
+    assert!(sent.values().flatten().any(|reading| reading.value == 50.0));
+}
+
+#[test]
 fn what_an_agent_sends_still_gives_unbiased_totals() {
     let input = spiky(2, 300);
     let truth: f64 = input.rows.values.iter().sum();

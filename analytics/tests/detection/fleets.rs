@@ -25,6 +25,15 @@ fn a_fleet_that_dips_together_is_on_holiday() {
 }
 
 #[test]
+fn one_reading_from_the_future_does_not_end_a_holiday() {
+    let mut meters = fleet(|_, meter| halved(meter, during(28, 0, 5 * 24)).without(during(31, 0, 14 * 24)));
+    meters[0].readings.push((400 * DAY, 1.0));
+    let outcome = detect(&meters);
+    assert!(outcome.alerts().iter().any(|alert| alert.kind == AlertKind::UnderReading));
+    assert!(outcome.warnings().iter().all(|alert| alert.kind != AlertKind::UnderReading));
+}
+
+#[test]
 fn a_meter_that_stays_low_after_the_holiday_is_a_warning_after_all() {
     let outcome = detect(&fleet(|number, meter| {
         halved(meter, during(28, 0, if number == 0 { 9 * 24 } else { 3 * 24 }))

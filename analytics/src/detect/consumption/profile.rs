@@ -6,10 +6,10 @@ use serde::{Deserialize, Serialize};
 use wattmesh_protocol::{DAY, HOUR, Millis};
 
 use super::hours::Hour;
-use crate::detect::{Scene, quantile, quiet_level, weekday};
+use crate::detect::Scene;
+use crate::detect::days::{quantile, quiet_level, remember, weekday};
 use crate::{Band, Vote};
 
-const DAYS: usize = 28;
 /// Whole days needed for a baseline.
 const SEASONED_FROM: usize = 7;
 /// Hours that make a day whole.
@@ -89,10 +89,7 @@ impl Profile {
             return;
         }
         if let Some(day) = self.today.take().and_then(|today| today.close(scene)) {
-            if self.past.len() == DAYS {
-                self.past.pop_front();
-            }
-            self.past.push_back(day);
+            remember(&mut self.past, day);
         }
         // The newest day may hold the start of a change that has yet to be noticed.
         let before = suspect_since.map_or(number - 1, |since| since.div_euclid(DAY));

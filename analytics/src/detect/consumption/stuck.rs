@@ -7,10 +7,10 @@ use wattmesh_protocol::{AlertKind, DAY, HOUR, MINUTE, Millis, Severity};
 
 use super::profile::Profile;
 use crate::cleaning::Sample;
-use crate::detect::{Episode, Scene, quantile};
+use crate::detect::days::{quantile, remember};
+use crate::detect::{Episode, Scene};
 use crate::wording::{length, name, quantity};
 
-const DAYS: usize = 28;
 const SHORTEST: Millis = 30 * MINUTE;
 /// A run is too long once chance alone would give it this seldom.
 const CHANCE: f64 = 1e-6;
@@ -96,10 +96,7 @@ impl Stuck {
         }
         if !(self.midnight - 2 * DAY..self.midnight).contains(&next.time) {
             self.midnight = (next.time.div_euclid(DAY) + 1) * DAY;
-            if self.past.len() == DAYS {
-                self.past.pop_front();
-            }
-            self.past.push_back(std::mem::take(&mut self.today));
+            remember(&mut self.past, std::mem::take(&mut self.today));
         }
     }
 

@@ -128,14 +128,12 @@ fn open(
         return None;
     }
     let bounds = routine.bounds(scene);
-    // A young series' bounds are wide, but tenfold is news whatever its range.
-    let is_tenfold = mean > 0.0 && value >= 6.0 * mean && value >= 2.0 * high;
+    // A young series' bounds are wide, but a sixfold leap is news whatever its range.
+    let is_leap = mean > 0.0 && value >= 6.0 * mean && value >= 2.0 * high;
     let is_far_below =
         value < if low > 0.0 && scene.is_load() && routine.is_seasoned() { 0.3 * low } else { low };
     let (kind, edge) = match value {
-        _ if value > mean && (value > bounds.high || is_tenfold) => {
-            (AlertKind::Spike, (mean + reach).max(high))
-        }
+        _ if value > mean && (value > bounds.high || is_leap) => (AlertKind::Spike, (mean + reach).max(high)),
         _ if value < mean && value < bounds.low && is_far_below => {
             (AlertKind::Dropout, (mean - reach).min(low).max(bounds.low))
         }
@@ -143,7 +141,7 @@ fn open(
     };
     let is_dead = kind == AlertKind::Dropout && scene.is_load() && value.abs() <= 0.1 * low;
     // Before a load has shown a whole week, anything short of that may be just its first morning or night.
-    let is_drastic = is_dead || (is_tenfold && high > 0.0 && !scene.is_export());
+    let is_drastic = is_dead || (is_leap && high > 0.0 && !scene.is_export());
     let may_be_routine = scene.is_load() && high >= 0.0 && !routine.is_seasoned() && !is_drastic;
     let is_mild = may_be_routine || (kind == AlertKind::Spike && routine.has_seen(value));
     let severity = if is_mild { Severity::Info } else { Severity::Warning };

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
-use wattmesh_protocol::{Millis, Reading, Series, SeriesId};
+use wattmesh_protocol::{Millis, Reading, Series, SeriesId, sort};
 
 use super::Bernoulli;
 use super::pool::Pool;
@@ -83,7 +83,7 @@ impl Bernoulli {
             }
         };
         pool.thin(self.size.get());
-        pool.candidates.sort_unstable_by_key(|(ticket, _)| *ticket);
+        sort::by_key(&mut pool.candidates, |(ticket, _)| *ticket);
         let entries = (pool.candidates.into_iter()).map(|(ticket, entry)| Drawn {
             ticket,
             series: name(entry.series),
