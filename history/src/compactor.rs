@@ -59,7 +59,8 @@ impl Compactor {
             let tail = read(&mut next)?;
             for year in tail.years() {
                 let (sources, rounds) = (vec![tail.sheets(year, next.round)], next.round..=next.round);
-                let (draft, file) = this.write(sources, year, &next, rounds, &|| true)?;
+                let (draft, file) =
+                    this.write(sources, year, &next, rounds, &|| true)?.expect("nothing stops it");
                 draft.publish()?;
                 next.files.push(file);
             }
@@ -147,10 +148,7 @@ impl Compactor {
         want.selection.times.start = since;
         let sources = old.iter().map(|file| self.history.sheets(file, &want, None)).collect::<Result<_>>()?;
         let rounds = *old[0].rounds.start()..=*old[old.len() - 1].rounds.end();
-        let (draft, file) = self.write(sources, year, &next, rounds, go_on)?;
-        if !go_on() {
-            return Ok(());
-        }
+        let Some((draft, file)) = self.write(sources, year, &next, rounds, go_on)? else { return Ok(()) };
         // No storage swaps several files at once. Other programs had better fail than count readings twice.
         let barrier = storage.name(year, &next, BARRIER);
         let mut notice = storage.draft(&barrier);
@@ -164,6 +162,7 @@ impl Compactor {
         old.iter().map(|file| &file.name).chain([&barrier]).try_for_each(|name| storage.delete(name))
     }
 
+    /// `None` if it was told to stop.
     fn write(
         &self,
         sources: Vec<Sheets>,
@@ -171,17 +170,18 @@ impl Compactor {
         next: &Manifest,
         rounds: RangeInclusive<Round>,
         go_on: GoOn<'_>,
-    ) -> Result<(Draft, File)> {
+    ) -> Result<Option<(Draft, File)>> {
         let name = self.history.storage.name(year, next, &format!("{:08x}", fastrand::u32(..)));
         let (mut merge, mut writer) =
             (Merge::new(sources, None)?, Writer::new(self.history.storage.draft(&name))?);
-        while go_on()
-            && let Some(sheet) = merge.next_sheet()?
-        {
+        while let Some(sheet) = merge.next_sheet()? {
+            if !go_on() {
+                return Ok(None);
+            }
             writer.add(sheet)?;
         }
         let origin = Origin { rounds: rounds.clone(), through: next.through };
         let (draft, Written { rows, times, footer, checksum }) = writer.close(Some(origin))?;
-        Ok((draft, File { name, rounds, rows, times, footer, checksum }))
+        Ok(Some((draft, File { name, rounds, rows, times, footer, checksum })))
     }
 }

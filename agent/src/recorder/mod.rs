@@ -182,8 +182,13 @@ impl Recorder {
 
     /// Up to 10,000 of those that it has had.
     pub fn meters(&self, retired: &[String]) -> BTreeSet<Arc<str>> {
-        let meters = self.batcher.monitor.catalog.iter().map(|(_, series)| series.meter.clone());
-        meters.filter(|meter| retired.iter().all(|retired| **retired != **meter)).take(10_000).collect()
+        let mut meters = BTreeSet::new();
+        for (_, Series { meter, .. }) in self.batcher.monitor.catalog.iter() {
+            if meters.len() < 10_000 && retired.iter().all(|retired| **retired != **meter) {
+                meters.insert(meter.clone());
+            }
+        }
+        meters
     }
 
     /// Says that all that was read is in the spool.

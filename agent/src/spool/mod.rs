@@ -21,7 +21,7 @@ use tokio::sync::watch;
 use wattmesh_monitor::{Change, Monitor};
 use wattmesh_node::clock::{self, Kept};
 use wattmesh_node::disk::{Consumer, Cursor, Log, Producer, snapshot};
-use wattmesh_protocol::{Alert, AlertId, Batch, Block, Key};
+use wattmesh_protocol::{Alert, AlertId, Batch, Block, Key, sort};
 
 use self::reserve::Reserve;
 pub use self::unconfirmed::Unconfirmed;
@@ -300,7 +300,7 @@ impl Spool {
                 found.filter(|alert| !alert.is_firing() || self.firing.0.get(&alert.id) == Some(alert)),
             );
         }
-        alerts.sort_by_key(|alert| (alert.is_firing(), alert.revised));
+        sort::by_key(&mut alerts, |alert| (alert.is_firing(), alert.revised));
         Ok(Some((rest, alerts)))
     }
 

@@ -58,7 +58,9 @@ impl Unconfirmed {
         *block = Block::of(&series.iter().collect::<Vec<_>>(), &columns);
 
         let outliers = findings.outliers.iter_mut().filter(|outlier| is_dated(&outlier.meter));
-        let of_alerts = findings.alerts.iter_mut().flat_map(|alert| {
+        let has_own_times = |name: &Arc<str>| !is_dated(name) && series.iter().any(|one| one.meter == *name);
+        let alerts = findings.alerts.iter_mut().filter(|alert| !has_own_times(alert.scope.name()));
+        let of_alerts = alerts.flat_map(|alert| {
             [&mut alert.start, &mut alert.raised, &mut alert.revised].into_iter().chain(&mut alert.end)
         });
         let times = outliers.map(|outlier| &mut outlier.time).chain(of_alerts);

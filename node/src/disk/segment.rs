@@ -5,6 +5,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use wattmesh_protocol::sort;
 
 use super::Cursor;
 use super::held::Shared;
@@ -37,7 +38,7 @@ impl Segments {
             ensure!(version == self.version, "{} was written by a newer release of wattmesh", path.display());
             starts.push(start);
         }
-        starts.sort();
+        sort::by(&mut starts, Ord::cmp);
         Ok(starts)
     }
 }

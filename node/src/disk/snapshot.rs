@@ -2,22 +2,24 @@
 
 use std::fmt::Display;
 use std::fs::{self, File};
-use std::io::{self, BufWriter, ErrorKind, Write};
+use std::io::{self, ErrorKind, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use log::warn;
+use postcard::ser_flavors::Flavor;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 const MAGIC: &[u8; 4] = b"wmsn";
+const BUFFER: usize = 64 << 10;
 
 /// Replaces the file durably and at one stroke, and returns its size.
 pub fn save(path: &Path, version: u8, value: &impl Serialize) -> Result<u64> {
     let draft = path.with_extension("new");
     let replace = || -> Result<u64> {
-        let file = File::create(&draft)?;
-        write(&file, version, value)?;
+        let mut file = File::create(&draft)?;
+        write(&mut file, version, value)?;
         file.sync_data()?;
         fs::rename(&draft, path)?;
         super::sync_name(path)?;
@@ -33,7 +35,7 @@ pub fn save(path: &Path, version: u8, value: &impl Serialize) -> Result<u64> {
 pub fn overwrite(path: &Path, version: u8, value: &impl Serialize) -> Result<()> {
     let replace = || -> Result<()> {
         let mut file = File::options().write(true).create(true).truncate(false).open(path)?;
-        write(&file, version, value)?;
+        write(&mut file, version, value)?;
         let length = io::Seek::stream_position(&mut file)?;
         Ok(file.set_len(length)?)
     };
@@ -81,42 +83,57 @@ pub fn encode(version: u8, value: &impl Serialize) -> Result<Vec<u8>> {
     write(&mut bytes, version, value).map(|()| bytes)
 }
 
-fn write(file: impl Write, version: u8, value: &impl Serialize) -> Result<()> {
-    let mut out = BufWriter::with_capacity(64 << 10, Summing(file, crc32fast::Hasher::new()));
-    out.write_all(MAGIC)?;
-    out.write_all(&[version])?;
-    // postcard would report a full disk as a full buffer.
-    let mut noting = Noting(&mut out, None);
-    if let Err(error) = postcard::to_io(value, &mut noting) {
-        return Err(noting.1.map_or(error.into(), Into::into));
-    }
-    let Summing(mut file, sum) = out.into_inner().map_err(io::IntoInnerError::into_error)?;
-    Ok(file.write_all(&sum.finalize().to_le_bytes())?)
+fn write(file: &mut dyn Write, version: u8, value: &impl Serialize) -> Result<()> {
+    let held = [&MAGIC[..], &[version]].concat();
+    Ok(postcard::serialize_with_flavor(
+        value,
+        Output { file, held, sum: crc32fast::Hasher::new(), written: Ok(()) },
+    )??)
 }
 
-/// Keeps the error of a write that failed.
-struct Noting<W>(W, Option<io::Error>);
+/// postcard's own would make a call for each byte, and report a full disk as a full buffer.
+struct Output<'a> {
+    file: &'a mut dyn Write,
+    held: Vec<u8>,
+    sum: crc32fast::Hasher,
+    written: io::Result<()>,
+}
 
-impl<W: Write> Write for Noting<W> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.write_all(bytes).map(|()| bytes.len()).map_err(|error| self.1.insert(error).kind().into())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
+impl Output<'_> {
+    #[cold]
+    fn spill(&mut self) {
+        self.sum.update(&self.held);
+        if self.written.is_ok() {
+            self.written = self.file.write_all(&self.held);
+        }
+        self.held.clear();
     }
 }
 
-struct Summing<W>(W, crc32fast::Hasher);
+impl Flavor for Output<'_> {
+    type Output = io::Result<()>;
 
-impl<W: Write> Write for Summing<W> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let written = self.0.write(bytes)?;
-        self.1.update(&bytes[..written]);
-        Ok(written)
+    #[inline]
+    fn try_push(&mut self, byte: u8) -> postcard::Result<()> {
+        self.held.push(byte);
+        Ok(())
     }
 
-    fn flush(&mut self) -> io::Result<()> {
+    /// Every number of more than a byte comes this way, so it alone keeps the buffer small.
+    #[inline]
+    fn try_extend(&mut self, bytes: &[u8]) -> postcard::Result<()> {
+        if self.held.len() + bytes.len() > BUFFER {
+            self.spill();
+        }
+        match *bytes {
+            [byte] => self.held.push(byte),
+            _ => self.held.extend_from_slice(bytes),
+        }
         Ok(())
+    }
+
+    fn finalize(mut self) -> postcard::Result<io::Result<()>> {
+        self.spill();
+        Ok(self.written.and_then(|()| self.file.write_all(&self.sum.finalize().to_le_bytes())))
     }
 }
