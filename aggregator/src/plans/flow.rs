@@ -9,7 +9,8 @@ use wattmesh_analytics::bernoulli::{Refusal, Reply, Share};
 use wattmesh_analytics::{Pipeline, Report, Supply};
 use wattmesh_monitor::Change;
 use wattmesh_protocol::{
-    Alert, AlertId, Block, Catalog, Columns, Flags, Millis, Reading, Scope, Series, SeriesId, Severity,
+    Alert, AlertId, AlertKind, Block, Catalog, Columns, Flags, Millis, Reading, Scope, Series, SeriesId,
+    Severity,
 };
 
 use super::Spec;
@@ -82,13 +83,13 @@ impl Terms<'_> {
         self.min_severity.is_some() && !self.spec.stages.detects()
     }
 
-    /// An alert about many meters is taken for its subject, or for any of them. With no channel it is about all.
-    fn takes_alert(&self, Alert { scope, channel, .. }: &Alert) -> bool {
-        let channel = if channel.is_empty() {
-            self.spec.sieve.source.channel.as_deref().unwrap_or("")
-        } else {
-            channel
-        };
+    /// An alert about many meters is taken for its subject, or for any of them. Like one about a whole device, it
+    /// stands for those of every channel.
+    fn takes_alert(&self, Alert { scope, channel, kind, .. }: &Alert) -> bool {
+        let is_about_all =
+            matches!(scope, Scope::Many { .. }) || matches!(kind, AlertKind::Offline | AlertKind::NameClash);
+        // A pattern matches itself.
+        let channel = self.spec.sieve.source.channel.as_deref().filter(|_| is_about_all).unwrap_or(channel);
         let meters = if let Scope::Many { meters, .. } = scope { &meters[..] } else { &[] };
         meters.iter().chain([scope.name()]).any(|name| self.spec.sieve.takes(name, channel))
     }
@@ -298,5 +299,29 @@ impl Shed {
             return Some(reading);
         }
         (fastrand::f64() < self.keep).then(|| reading.times(1.0 / self.keep))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_plan_for_one_channel_hears_of_the_alerts_that_stand_for_all() {
+        let spec = Spec::parse("source = { meter = 'flat-*', channel = 'pow?r*' }").unwrap();
+        let terms = Terms { spec: &spec, min_severity: Some(Severity::Warning) };
+        let one = |meter: &str| Scope::Meter(meter.into());
+        let many = |meter: &str| Scope::Many { subject: "pi".into(), meters: vec![meter.into()] };
+        for (kind, scope, channel, is_taken) in [
+            (AlertKind::Spike, one("flat-1"), "power", true),
+            (AlertKind::Spike, one("flat-1"), "voltage", false),
+            (AlertKind::Dropout, many("flat-1"), "meters", true),
+            (AlertKind::Dropout, many("shop"), "meters", false),
+            (AlertKind::Offline, one("flat-1"), "device", true),
+            (AlertKind::Offline, one("shop"), "device", false),
+        ] {
+            let alert = Alert::warning(kind, scope, channel, 0, String::new());
+            assert_eq!(terms.takes_alert(&alert), is_taken, "{alert:?}");
+        }
     }
 }
