@@ -29,7 +29,9 @@ pub async fn status(State(hub): Shared) -> Json<Status> {
         share.into_iter().for_each(|share| status.add(share, number == HOME || !knows_agents));
     }
     for node in introductions(&hub, &cluster).await {
-        if Some(&node.name) == cluster.partitions[usize::from(HOME)].node.as_ref() {
+        let has_home = Some(&node.name) == cluster.partitions[usize::from(HOME)].node.as_ref();
+        // While home is away, this node's own link to the broker is the next best.
+        if has_home || (!knows_agents && node.name == hub.name) {
             status.mqtt_connected = node.mqtt_connected;
         }
         for (agent, gateway) in node.sessions {

@@ -102,7 +102,7 @@ impl Topics {
                         .set("min.insync.replicas", if copies == 3 { "2" } else { "1" });
                     let options = AdminOptions::new().request_timeout(Some(ANSWER_WITHIN));
                     match block_on(admin.create_topics([&new], &options))?.remove(0) {
-                        Ok(_) => log::info!("created topic {topic}, with {copies} of each record"),
+                        Ok(_) => log::info!("created topic {topic}, with a replication factor of {copies}"),
                         Err((_, RDKafkaErrorCode::TopicAlreadyExists)) => {
                             bail!("topic {topic} is being created")
                         }
@@ -232,7 +232,9 @@ impl Pen {
     /// The offsets that the topic holds.
     pub fn extent(&mut self, topic: &str) -> Result<Range<i64>> {
         let extent = self.with_producer(|pen, producer| {
-            Ok(producer.client().fetch_watermarks(topic, pen.partition.into(), ANSWER_WITHIN / 2)?)
+            let extent = producer.client().fetch_watermarks(topic, pen.partition.into(), ANSWER_WITHIN / 2);
+            // Its text already has its source's.
+            extent.map_err(|error| anyhow!("{error}"))
         });
         extent.map(|(start, end)| start..end).with_context(|| format!("cannot reach topic {topic}"))
     }

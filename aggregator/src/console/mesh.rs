@@ -8,6 +8,7 @@ use bytesize::ByteSize;
 use jiff::Timestamp;
 use maud::{Markup, html};
 use wattmesh_analytics::wording::{counted, number};
+use wattmesh_node::identity::Role;
 use wattmesh_protocol::fleet::Uptake;
 
 use super::frame::Page;
@@ -16,6 +17,7 @@ use super::survey::{Survey, ask};
 use super::visit::Visit;
 use crate::api::Shared;
 use crate::api::fleet::{AgentContact, AgentList, AgentsFilter, GatewayContact};
+use crate::fleet::register::Register;
 use crate::hub::Hub;
 use crate::hub::views::{ListAgents, Share};
 use crate::layout::HOME;
@@ -24,6 +26,7 @@ const ROWS: usize = 50;
 
 pub async fn page(State(hub): Shared, visit: Visit, Query(filter): Query<AgentsFilter>) -> Page {
     let (survey, listed) = tokio::join!(Survey::of(&hub), ask(&hub, HOME, ListAgents(filter.clone(), ROWS)));
+    let register = hub.fleet.register.borrow();
     let content = html! {
         (heading("Mesh", "Readings go from agents through gateways to the aggregator's nodes.", html! {}))
         div #figures .stack data-live { (survey.notices()) @if survey.home().is_some() { (figures(&survey)) } }
@@ -36,11 +39,11 @@ pub async fn page(State(hub): Shared, visit: Visit, Query(filter): Query<AgentsF
                     button { "Search" }
                 }
             }
-            div #agents .table data-live { (agents(&visit, &filter, &listed)) }
+            div #agents .table data-live { (agents(&visit, &register, &filter, &listed)) }
         }
         div #upstream .stack data-live {
             (visit.pager("after", listed.as_ref().ok().and_then(|listed| listed.next.as_deref())))
-            @if !survey.gateways().is_empty() { (gateways(&visit, survey.gateways())) }
+            @if !survey.gateways().is_empty() { (gateways(&visit, &register, survey.gateways())) }
             (nodes(&hub, &survey))
         }
     };
@@ -70,9 +73,10 @@ fn figures(survey: &Survey) -> Markup {
     }
 }
 
-fn state(offline: bool, heard: Option<Timestamp>, is_behind: bool) -> Markup {
+fn state(is_revoked: bool, offline: bool, heard: Option<Timestamp>, is_behind: bool) -> Markup {
     html! {
-        @if offline { span.badge.critical { "offline" } }
+        @if is_revoked { span.badge.critical { "revoked" } }
+        @else if offline { span.badge.critical { "offline" } }
         @else if heard.is_none() { span.badge { "awaited" } }
         @else if is_behind { span.badge.warning { "catching up" } }
         @else { span.badge.good { "online" } }
@@ -87,10 +91,13 @@ fn count(name: &str, count: Option<u64>) -> Markup {
     html! { td.number.faint[count.unwrap_or(0) == 0] data-label=(name) { (count.map_or("–".into(), number)) } }
 }
 
-fn profile(uptake: Option<&Uptake>) -> Markup {
+fn profile(register: &Register, uptake: Option<&Uptake>) -> Markup {
     html! {
         @match uptake.and_then(|uptake| uptake.applied) {
-            Some(version) => { "version " (version) }
+            Some(version) => {
+                @if let Some(push) = register.profiles.values().find(|push| push.number == version) { (push.name) ", " }
+                "version " (version)
+            }
             None => span.faint { "none" },
         }
         @if let Some(refusal) = uptake.and_then(|uptake| uptake.refused.as_ref()) {
@@ -99,7 +106,12 @@ fn profile(uptake: Option<&Uptake>) -> Markup {
     }
 }
 
-fn agents(visit: &Visit, filter: &AgentsFilter, listed: &Result<AgentList, String>) -> Markup {
+fn agents(
+    visit: &Visit,
+    register: &Register,
+    filter: &AgentsFilter,
+    listed: &Result<AgentList, String>,
+) -> Markup {
     let agents = match listed {
         Err(cause) => return empty("The agents are not available", cause),
         Ok(AgentList { agents, .. }) if !agents.is_empty() => agents,
@@ -128,10 +140,10 @@ fn agents(visit: &Visit, filter: &AgentsFilter, listed: &Result<AgentList, Strin
             tbody { @for AgentContact { name, gateway, last_contact: heard, offline, behind, backlog, dropped, transport, bytes, fleet, .. } in agents {
                 tr {
                     td.name { (name) }
-                    td { (state(*offline, *heard, *behind)) }
+                    td { (state(register.is_revoked(Role::Agent, name), *offline, *heard, *behind)) }
                     td.faint { (last_contact(visit, *heard)) }
                     td data-label="Through" { (gateway) " " @if let Some(transport) = transport { small { (transport) } } }
-                    td data-label="Profile" { (profile(fleet.as_ref())) }
+                    td data-label="Profile" { (profile(register, fleet.as_ref())) }
                     td.number.faint data-label="Traffic" { (ByteSize(*bytes).display().si()) }
                     (count("Backlog", *backlog))
                     (count("Dropped", *dropped))
@@ -141,7 +153,7 @@ fn agents(visit: &Visit, filter: &AgentsFilter, listed: &Result<AgentList, Strin
     }
 }
 
-fn gateways(visit: &Visit, gateways: &[GatewayContact]) -> Markup {
+fn gateways(visit: &Visit, register: &Register, gateways: &[GatewayContact]) -> Markup {
     html! {
         section #gateways .card {
             h2 { "Gateways" }
@@ -153,7 +165,7 @@ fn gateways(visit: &Visit, gateways: &[GatewayContact]) -> Markup {
                 tbody { @for gateway in gateways {
                     tr {
                         td.name { (gateway.name) }
-                        td { (state(gateway.offline, gateway.last_contact, false)) }
+                        td { (state(register.is_revoked(Role::Gateway, &gateway.name), gateway.offline, gateway.last_contact, false)) }
                         td.faint { (last_contact(visit, gateway.last_contact)) }
                         (count("Agents", Some(gateway.agents)))
                         (count("Offline", Some(gateway.agents_offline)))

@@ -16,7 +16,7 @@ pub fn empty(title: &str, advice: impl Render) -> Markup {
 
 pub fn series_kind(kind: SeriesKind) -> &'static str {
     match kind {
-        SeriesKind::Gauge => "level",
+        SeriesKind::Gauge => "gauge",
         SeriesKind::Counter => "running total",
         SeriesKind::Amount => "amount per interval",
     }

@@ -122,8 +122,12 @@ impl Register {
         self.keys.contains_key(name) || self.invitations.contains_key(name)
     }
 
+    pub fn is_revoked(&self, role: Role, name: &Arc<str>) -> bool {
+        self.revoked.contains_key(&(role, name.clone()))
+    }
+
     pub fn admit(&self, role: Role, name: &Arc<str>, key: &[u8]) -> Result<(), &'static str> {
-        if self.revoked.contains_key(&(role, name.clone())) {
+        if self.is_revoked(role, name) {
             Err("this certificate has been revoked")
         } else if role == Role::Agent
             && self.keys.get(name).is_some_and(|enrolled| *enrolled != Hash::of(key))

@@ -50,17 +50,19 @@ impl Rota {
     }
 
     /// Moves on after an attempt that `lasted` so long, and says how long to wait. A long outage is logged once.
+    /// Being shut out is logged each time, or the log would end with the handshake that came before.
     pub fn failed(&mut self, error: &anyhow::Error, lasted: Duration) -> Duration {
-        let (Candidate { address, last_cause, has_refused }, cause) =
+        self.peers[self.turn].has_refused = super::is_refusal(error);
+        let is_shut_out = self.peers.iter().all(|peer| peer.has_refused);
+        let (Candidate { address, last_cause, .. }, cause) =
             (&mut self.peers[self.turn], format!("{error:#}"));
-        if cause == *last_cause && !self.backoff.held(lasted) {
+        if cause == *last_cause && !is_shut_out && !self.backoff.held(lasted) {
             debug!("still no link to the {} at {address}", self.role);
         } else {
             warn!("no link to the {} at {address}: {cause}", self.role);
         }
-        (*last_cause, *has_refused) = (cause, super::is_refusal(error));
+        *last_cause = cause;
         self.turn = (self.turn + 1) % self.peers.len();
-        let is_shut_out = self.peers.iter().all(|peer| peer.has_refused);
         if is_shut_out { &mut self.refusals } else { &mut self.backoff }.after(lasted)
     }
 

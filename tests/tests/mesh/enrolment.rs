@@ -5,7 +5,9 @@ use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
 use jiff::Timestamp;
-use wattmesh_tests::{Broker, Mesh, Meters, Node, assert_same, fails, program, succeeds, until, until_equal};
+use wattmesh_tests::{
+    Api, Broker, Mesh, Meters, Node, assert_same, fails, program, succeeds, until, until_equal,
+};
 
 pub fn token(mesh: &Mesh, name: &str, arguments: &[&str]) -> String {
     mesh.run(&[&["enrol", name, "--upstream", &mesh.gateway.address()], arguments].concat())
@@ -16,6 +18,10 @@ fn redeem(mesh: &Mesh, folder: &str, token: &str) -> Command {
     let mut command = program("wattmesh-agent");
     command.args(["enrol", token, "--config"]).arg(mesh.path(folder).join("agent.toml"));
     command
+}
+
+fn shown_as_revoked(mesh: &Mesh) -> usize {
+    Api::as_admin(&mesh.aggregator).call("GET /mesh").text.matches(">revoked<").count()
 }
 
 /// An enrolled agent that has yet to start, with three meters.
@@ -161,6 +167,7 @@ fn revoking_an_agent_cuts_it_off_for_good_also_from_its_sites_broker() {
     assert_eq!(mesh.stored(), stored);
     subscriber.assert_spikes(&published);
     assert!(mesh.run(&["revoke", "list"]).starts_with("agent agent, at "));
+    until_equal("the console to say so", 1, || shown_as_revoked(&mesh));
 }
 
 #[test]
@@ -176,8 +183,11 @@ fn a_new_device_under_an_old_name_shuts_the_old_one_out_and_so_does_revoking_a_g
     until_equal("its readings", 2 * meters.written.len(), || mesh.stored());
 
     mesh.run(&["revoke", "gateway", "gateway"]);
-    mesh.gateway.process().wait_for_log("has been revoked");
+    until("each refusal to be logged", || {
+        mesh.gateway.process().log().matches("has been revoked").count() > 1
+    });
     until("the agent to be cut off", || successor.metric("uplink_connected") == 0);
+    until_equal("the console to say so", 1, || shown_as_revoked(&mesh));
 }
 
 #[cfg(feature = "kafka")]

@@ -9,7 +9,7 @@ use wattmesh_node::link::{Channel, Hop, Listener, Peer};
 use wattmesh_node::metrics::Metrics;
 use wattmesh_protocol::fleet::Profile;
 use wattmesh_protocol::frame::Frame;
-use wattmesh_tests::{Mesh, PATIENCE, Signal, fails, until, until_equal};
+use wattmesh_tests::{Api, Mesh, PATIENCE, Signal, fails, until, until_equal};
 
 use crate::enrolment::{device, token, upstream};
 use crate::test_client::identity;
@@ -52,7 +52,9 @@ fn a_profile_reaches_the_agents_that_opt_in_with_its_labels_and_lasts_without_th
 
     let special = push(&mesh, "special", EVERY_TENTH, &["--label", "model=b"]);
     until_equal("the special one", special.into(), || uptake(&mesh, "north")["applied"].take());
-    assert!(mesh.run(&["fleet", "agents"]).contains(&format!("special, version {special}")));
+    for shown in [mesh.run(&["fleet", "agents"]), Api::as_admin(&mesh.aggregator).call("GET /mesh").text] {
+        assert!(shown.contains(&format!("special, version {special}")), "{shown}");
+    }
     mesh.gateway.stop();
     north.kill();
     north.start();

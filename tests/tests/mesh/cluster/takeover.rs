@@ -31,6 +31,8 @@ fn assert_taken_over(cluster: &mut Cluster, broker: &mut Broker) {
     until_equal("the alerts", 6, || mesh.alerts("spike", &[]).len());
     cluster.nodes[home].kill();
     broker.start();
+    cluster.ask(1 - home);
+    assert!(cluster.status()["mqtt_connected"].is_boolean());
     cluster.settle(&[1 - home]);
     cluster.mesh.assert_stores(&meters.written);
     subscriber.assert_spikes_once(&meters.spikes);
