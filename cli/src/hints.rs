@@ -1,5 +1,7 @@
 //! The flags that say what a file does not say about itself. Each is also a key of `[[source]]`.
 
+use std::cmp::Reverse;
+
 use anyhow::{Result, anyhow};
 use serde::Serialize;
 use wattmesh_formats::Hints;
@@ -57,7 +59,10 @@ pub struct HintFlags {
 /// A message about a file, with the settings that it asks for spelled as flags.
 pub fn with_flags(message: &impl ToString) -> String {
     let flags = <HintFlags as clap::Args>::augment_args(clap::Command::default());
-    flags.get_arguments().filter_map(clap::Arg::get_long).fold(message.to_string(), |message, flag| {
+    let mut flags: Vec<_> = flags.get_arguments().filter_map(clap::Arg::get_long).collect();
+    // `meter_column` must not be taken for `meter`.
+    flags.sort_by_key(|flag| Reverse(flag.len()));
+    flags.into_iter().fold(message.to_string(), |message, flag| {
         let key = flag.replace('-', "_");
         // A plain word may be meant as one.
         let before = if key == flag { " set " } else { " " };
@@ -77,5 +82,18 @@ impl HintFlags {
         self.table()?
             .try_into()
             .map_err(|error| anyhow!("{}", error.to_string().trim_end().replace('\n', " ")))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_setting_whose_name_starts_with_anothers_keeps_its_own_flag() {
+        assert_eq!(
+            with_flags(&"the meter is unknown; set meter_column or channel_column (set meter)"),
+            "the meter is unknown; set --meter-column or --channel-column (set --meter)"
+        );
     }
 }

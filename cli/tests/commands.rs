@@ -38,6 +38,16 @@ fn init_and_enrol_overwrite_nothing() {
 }
 
 #[test]
+fn a_node_with_a_folder_keeps_its_state_where_it_is_told() {
+    let (mesh, enrol) =
+        (Mesh::init(), ["enrol", "annex", "--upstream", "127.0.0.1:1", "--state", "/srv/mesh"]);
+    assert!(fails(&mut mesh.cli(&enrol)).contains("needs --out"));
+    mesh.run(&[&enrol[..], &["--role", "aggregator"]].concat());
+    let settings = fs::read_to_string(mesh.path("annex/aggregator.toml")).unwrap();
+    assert!(settings.contains("\nstate_dir = \"/srv/mesh/aggregator\""), "{settings}");
+}
+
+#[test]
 fn read_prints_utc_names_the_meter_after_the_file_and_reports_bad_lines() {
     let folder = TempDir::new().unwrap();
     let text = "time,kw\n2024-07-01 12:00,1.5\nnoon,2\n2024-07-01 12:15,0.25\n";

@@ -12,7 +12,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use clap::{Args, ValueEnum};
 use wattmesh_agent::live::telegrams::Port;
 use wattmesh_node::mqtt::BrokerUrl;
@@ -96,27 +96,30 @@ impl Probe {
 
     /// Listening comes before asking, so that nothing is written to a device that speaks by itself.
     async fn look(&self) -> Result<Found> {
-        if let Target::Url(url) = &self.target
-            && (url.starts_with("mqtt") || self.kind == Some(Kind::Mqtt))
-        {
-            return mqtt::probe(self, url).await;
-        }
-        if let Target::Folder(folder) = &self.target {
-            return sensors::probe(folder);
-        }
-        let mut failures = Vec::new();
         let port = match &self.target {
-            Target::Serial(path) => Some(Port::Serial(path.clone())),
-            Target::Address(address) => Some(Port::Tcp(address.clone())),
-            Target::Url(_) | Target::Folder(_) => None,
+            Target::Url(url) => return mqtt::probe(self, url).await,
+            Target::Address(address) if self.kind == Some(Kind::Mqtt) => {
+                return mqtt::probe(self, &format!("mqtt://{address}")).await;
+            }
+            Target::Address(address) => Port::Tcp(address.clone()),
+            Target::Folder(folder) => return sensors::probe(folder),
+            Target::Serial(path) => {
+                ensure!(
+                    path.exists(),
+                    "there is no such port or folder as {}; is the cable plugged in?",
+                    path.display()
+                );
+                Port::Serial(path.clone())
+            }
         };
-        if let Some(port) = port.filter(|_| self.may_be(Kind::P1) || self.may_be(Kind::Sml)) {
+        let mut failures = Vec::new();
+        if self.may_be(Kind::P1) || self.may_be(Kind::Sml) {
             match telegrams::probe(self, port).await {
                 Err(error) if !error.is::<telegrams::Certain>() => failures.push(error),
                 outcome => return outcome,
             }
         }
-        if matches!(self.target, Target::Serial(_) | Target::Address(_)) && self.may_be(Kind::Modbus) {
+        if self.may_be(Kind::Modbus) {
             match modbus::probe(self).await {
                 Ok(found) => return Ok(found),
                 Err(failure) => failures.push(failure),

@@ -33,7 +33,8 @@ pub fn probe(folder: &Path) -> Result<Found> {
             }));
         }
     }
-    ensure!(!tables.is_empty(), "no IIO, hwmon or 1-Wire sensor is listed in {}: try /sys", folder.display());
+    let advice = if folder == Path::new("/sys") { "" } else { ": try /sys" };
+    ensure!(!tables.is_empty(), "no IIO, hwmon or 1-Wire sensor is listed in {}{advice}", folder.display());
     let what = counted(tables.len() as u64, "sensor");
     Ok(Found { what, values, toml: tables.join("\n") })
 }

@@ -14,7 +14,7 @@ use wattmesh_protocol::Period;
 use wattmesh_protocol::fleet::{Labels, check_labels};
 
 use super::folder::Folder;
-use super::{example, issue, list};
+use super::{example, issue, list, place_state};
 use crate::client::Client;
 use crate::query::pair;
 use crate::settings::Settings;
@@ -42,6 +42,9 @@ pub struct Enrol {
     /// always get one [default for them: NAME]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
+    /// Where a node with a folder keeps its state, such as /var/lib/wattmesh for a package [default: in that folder]
+    #[arg(long, value_name = "DIR")]
+    state: Option<PathBuf>,
 }
 
 fn role(text: &str) -> Result<Role, &'static str> {
@@ -62,6 +65,7 @@ impl Enrol {
             "only an agent has a token or labels"
         );
         if is_agent && self.out.is_none() {
+            ensure!(self.state.is_none(), "--state is for a folder, so an agent also needs --out");
             self.invite(&Client::new(cli)?, labels)
         } else {
             self.write(cli, labels)
@@ -83,7 +87,7 @@ impl Enrol {
     }
 
     fn write(self, cli: &Settings, labels: Option<Labels>) -> Result<()> {
-        let Enrol { name, role, upstream, out, .. } = self;
+        let Enrol { name, role, upstream, out, state, .. } = self;
         let (mut settings, upstream) = (example(role), list(upstream.iter().map(Address::to_string)));
         let (mut folder, out) = (Folder::default(), out.unwrap_or_else(|| name.clone().into()));
         settings.remove("metrics");
@@ -105,6 +109,7 @@ impl Enrol {
                 );
             }
         }
+        place_state(&mut settings, role, state.as_deref())?;
         if let Some(labels) = labels {
             settings["fleet"] = toml_edit::table();
             settings["fleet"]["labels"] = value(labels.into_iter().collect::<toml_edit::InlineTable>());

@@ -2,14 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
-use toml_edit::{ArrayOfTables, DocumentMut, Item, Table, value};
+use anyhow::Result;
+use toml_edit::{ArrayOfTables, DocumentMut, Table, value};
 use wattmesh_aggregator::authority::Signer;
 use wattmesh_node::identity::Role;
 use wattmesh_node::mqtt::BrokerUrl;
 
 use super::folder::{Folder, hex};
-use super::{example, issue, list};
+use super::{absolute, example, issue, list, place_state};
 use crate::hints::HintFlags;
 
 #[derive(clap::Args)]
@@ -89,9 +89,7 @@ impl Init {
                 settings["metrics"] = value(self.address(5));
             }
         }
-        if let Some((setting, state)) = settings.get_mut("state_dir").zip(self.state.as_ref()) {
-            *setting = absolute(&state.join(role.to_string()))?;
-        }
+        place_state(&mut settings, role, self.state.as_deref())?;
         if let Some(url) = &self.mqtt {
             settings["mqtt"] = broker(url, role).into();
         }
@@ -117,9 +115,4 @@ fn broker(url: &BrokerUrl, role: Role) -> Table {
     mqtt.extend(url.password.as_ref().map(|_| ("password_file", "pki/mqtt.password")));
     mqtt.extend((role == Role::Gateway).then_some(("alerts", false)));
     mqtt
-}
-
-fn absolute(path: &Path) -> Result<Item> {
-    let path = std::path::absolute(path)?;
-    Ok(value(path.to_str().with_context(|| format!("{} is not UTF-8, which TOML needs", path.display()))?))
 }

@@ -5,11 +5,13 @@ mod enrol;
 mod folder;
 mod init;
 
-use anyhow::Result;
+use std::path::Path;
+
+use anyhow::{Context, Result};
 pub use certify::Certify;
 pub use enrol::Enrol;
 pub use init::Init;
-use toml_edit::DocumentMut;
+use toml_edit::{DocumentMut, Item, value};
 use wattmesh_aggregator::authority::Signer;
 use wattmesh_node::identity::Role;
 
@@ -34,6 +36,19 @@ fn issue(authority: &Signer, role: Role, name: &str, folder: &mut Folder) -> Res
     Ok(())
 }
 
-fn list(items: impl IntoIterator<Item = String>) -> toml_edit::Item {
-    toml_edit::value(items.into_iter().collect::<toml_edit::Array>())
+/// Each role gets a folder of its own under `state`. A gateway has none.
+fn place_state(settings: &mut DocumentMut, role: Role, state: Option<&Path>) -> Result<()> {
+    if let Some((setting, state)) = settings.get_mut("state_dir").zip(state) {
+        *setting = absolute(&state.join(role.to_string()))?;
+    }
+    Ok(())
+}
+
+fn list(items: impl IntoIterator<Item = String>) -> Item {
+    value(items.into_iter().collect::<toml_edit::Array>())
+}
+
+fn absolute(path: &Path) -> Result<Item> {
+    let path = std::path::absolute(path)?;
+    Ok(value(path.to_str().with_context(|| format!("{} is not UTF-8, which TOML needs", path.display()))?))
 }

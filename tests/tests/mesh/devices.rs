@@ -253,12 +253,8 @@ fn wrong_mqtt_sources_are_refused() {
 #[test]
 fn the_probe_of_a_broker_prints_settings_that_read_its_devices() {
     let Some(broker) = Broker::running() else { return };
-    let probe = || {
-        let mut command = program("wattmesh");
-        command.args(["probe", &broker.url(), "--wait", "2s"]);
-        command
-    };
-    assert!(fails(&mut probe()).contains("carried no numbers"));
+    let by_address = ["probe", &broker.url().replace("mqtt://", ""), "--kind", "mqtt", "--wait", "2s"];
+    assert!(fails(program("wattmesh").args(by_address)).contains("carried no numbers"));
     let mut messages = vec![("boiler", r#"{"flow":{"celsius":61}}"#.to_string())];
     for presets in [false, true] {
         if presets {
@@ -266,7 +262,7 @@ fn the_probe_of_a_broker_prints_settings_that_read_its_devices() {
                 vec![("house/pow/tele/SENSOR", tasmota(7)), ("shellies/plug/relay/0/power", "8".into())];
         }
         messages.iter().for_each(|(topic, payload)| broker.publish(topic, payload, true));
-        let mut run = Process::spawn(&mut probe());
+        let mut run = Process::spawn(program("wattmesh").args(["probe", &broker.url(), "--wait", "2s"]));
         assert!(run.wait().success());
         assert!(run.log().contains("no preset for boiler: flow.celsius 61"));
         assert_eq!(run.log().contains("2 devices (tasmota, shelly)"), presets);

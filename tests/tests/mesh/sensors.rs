@@ -87,6 +87,8 @@ fn the_probe_takes_a_list_or_one_device_and_refuses_any_other_folder() {
         assert_eq!(mesh.run(&["probe", folder]), expected);
     }
     assert!(fails(&mut mesh.cli(&["probe", "sys/devices"])).contains("no IIO, hwmon or 1-Wire sensor"));
+    let missing = fails(&mut mesh.cli(&["probe", "sys/class/hwmon/hwmon9"]));
+    assert!(missing.contains("no such port or folder") && !missing.contains("Modbus"), "{missing}");
 }
 
 #[test]
