@@ -14,7 +14,7 @@ const MAX_KEYWORDS: usize = 1_000_000;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Bloom {
-    #[serde(default, alias = "field")]
+    #[serde(default)]
     by: Field,
     keywords: Arc<[String]>,
     #[serde(default = "default_false_positives")]

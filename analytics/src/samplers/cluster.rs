@@ -13,7 +13,6 @@ use crate::chain::{Seed, mix};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Cluster {
-    #[serde(alias = "size")]
     clusters: Size,
     window: Window,
     #[serde(default)]

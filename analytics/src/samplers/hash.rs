@@ -10,7 +10,7 @@ use crate::chain::{PerSeries, Seed, mix, value_key};
 #[serde(deny_unknown_fields)]
 pub struct Hash {
     rate: Share,
-    #[serde(default, alias = "field")]
+    #[serde(default)]
     by: Field,
 }
 

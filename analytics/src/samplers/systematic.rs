@@ -12,7 +12,6 @@ use crate::chain::{PerSeries, Seed};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Systematic {
-    #[serde(alias = "k")]
     every: Option<NonZeroU32>,
     rate: Option<Share>,
 }

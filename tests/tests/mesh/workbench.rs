@@ -112,7 +112,7 @@ fn a_plan_is_built_tried_started_edited_and_stopped() {
     browser.click("[data-plan=peaks] a");
     assert_chain(&browser, "limit query ksample file");
     assert_eq!(browser.count(".group .group .test"), 2);
-    browser.press("#toml", "[[stage]]\nkind = 'systematic'\nk = 3");
+    browser.press("#toml", "[[stage]]\nkind = 'systematic'\nevery = 3");
     assert_chain(&browser, "limit query ksample systematic file");
     browser.fill(&field("stage.3.every"), "2");
     let edited =

@@ -99,11 +99,7 @@ export function subtable(table, key, changed) {
  * @returns {HTMLElement}
  */
 function field(form, table, path, changed) {
-  const { key, alias, type, title, help } = form;
-  if (alias && alias in table && !(key in table)) {
-    table[key] = table[alias];
-    delete table[alias];
-  }
+  const { key, type, title, help } = form;
   /** @type {Setter} */
   const set = (value) => {
     if (value === undefined) delete table[key];

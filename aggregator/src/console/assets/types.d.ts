@@ -67,7 +67,6 @@ type Kind = HasFields & { kind: string; group: string; about: string };
 type Field = HasFields & {
   key: string;
   type: "text" | "secret" | "choice" | "number" | "window" | "lines" | "pairs" | "switch" | "condition" | "table" | "kinds";
-  alias?: string;
   title?: string;
   help?: string;
   hint?: string;

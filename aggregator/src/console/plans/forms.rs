@@ -48,7 +48,7 @@ mod tests {
     /// `place` makes a plan that has the table at its place.
     fn check(owner: &Value, place: &dyn Fn(Value) -> Value) {
         let fields = fields(owner);
-        let keys = names(fields.iter().flat_map(|field| [&field["key"], &field["alias"]]));
+        let keys = names(fields.iter().map(|field| &field["key"]));
         assert_eq!(keys, expected(&place(json!({"nonsense": 1}))), "{owner}");
         for field in fields {
             let with = |value: Value| place(json!({field["key"].as_str().unwrap(): value}));
