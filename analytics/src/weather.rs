@@ -16,15 +16,36 @@ const MAX_HOURS: usize = 30 * 366 * 24;
 pub struct Weather(BTreeMap<i64, (Millis, f64)>);
 
 impl Weather {
-    /// Leaves out what no outdoor thermometer could show.
+    /// Whether an outdoor thermometer could show it.
+    pub fn is_plausible(celsius: f64) -> bool {
+        (-90.0..=60.0).contains(&celsius)
+    }
+
+    /// Leaves out what is not plausible.
     pub fn add(&mut self, time: Millis, celsius: f64) {
-        if (-90.0..=60.0).contains(&celsius) {
+        if Self::is_plausible(celsius) {
             let first = self.0.entry(time.div_euclid(HOUR)).or_insert((time, celsius));
             *first = if time < first.0 { (time, celsius) } else { *first };
         }
         if self.0.len() > MAX_HOURS {
             self.0.pop_first();
         }
+    }
+
+    /// Whether the hour of `time` has no temperature, and one would be kept.
+    pub fn lacks(&self, time: Millis) -> bool {
+        let (hour, (count, first)) = (time.div_euclid(HOUR), self.extent());
+        !self.0.contains_key(&hour) && (count < MAX_HOURS || Some(hour) > first)
+    }
+
+    /// How many hours it has, and the first. Each hour that is added changes one of the two.
+    pub fn extent(&self) -> (usize, Option<i64>) {
+        (self.0.len(), self.0.keys().next().copied())
+    }
+
+    /// The temperature of the last hour that has one.
+    pub fn latest(&self) -> Option<f64> {
+        self.0.values().next_back().map(|&(_, celsius)| celsius)
     }
 
     /// The latest temperature that was known at `time`, if it is recent.
@@ -51,5 +72,20 @@ impl Weather {
 
     pub fn iter(&self) -> impl Iterator<Item = (Millis, f64)> {
         self.0.values().copied()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn when_it_is_full_a_new_hour_still_shows_and_a_forgotten_one_is_not_wanted_back() {
+        let mut weather = Weather((0..MAX_HOURS as i64).map(|hour| (hour, (hour * HOUR, 5.0))).collect());
+        let next = MAX_HOURS as i64 * HOUR;
+        assert_eq!([-HOUR, 0, next].map(|time| weather.lacks(time)), [false, false, true]);
+        weather.add(next, 7.0);
+        assert_eq!((weather.extent(), weather.latest()), ((MAX_HOURS, Some(1)), Some(7.0)));
+        assert!(!weather.lacks(0) && !weather.lacks(next + 1));
     }
 }

@@ -1,6 +1,5 @@
 //! A pipeline and a correlator, and all that they remember. It does no I/O and reads no clock.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use foldhash::HashSet;
@@ -29,8 +28,6 @@ pub struct Monitor {
     outflow: Outflow,
     past: Past,
     steps: Steps,
-    /// Those with a temperature.
-    hours: BTreeSet<i64>,
     #[serde(skip)]
     report: Report,
     #[serde(skip)]
@@ -71,7 +68,7 @@ impl Monitor {
 
     /// The change that adds the first temperature of each hour that has none.
     pub fn learn(&self, mut temperatures: Temperatures) -> Option<Change> {
-        temperatures.retain(|(time, _)| !self.hours.contains(&time.div_euclid(HOUR)));
+        temperatures.retain(|(time, _)| self.weather().lacks(*time));
         sort::by_key(&mut temperatures, |(time, _)| *time);
         temperatures.dedup_by_key(|(time, _)| time.div_euclid(HOUR));
         (!temperatures.is_empty()).then_some(Change::Weather(temperatures))
@@ -101,7 +98,7 @@ impl Monitor {
 
     /// `finish` is [`conclude`](Self::conclude) or [`testify`](Self::testify).
     pub fn apply<T>(&mut self, change: Change, finish: fn(&mut Monitor) -> T) -> T {
-        let Monitor { catalog, pipeline, vigil, hours, outflow, steps, report, testimony, .. } = self;
+        let Monitor { catalog, pipeline, vigil, outflow, steps, report, testimony, .. } = self;
         let mut stays_last = self.is_last;
         match change {
             Change::Plan { plan, is_last } => {
@@ -116,10 +113,7 @@ impl Monitor {
                 known.for_each(|(id, waited)| pipeline.wait(id, catalog, *waited, report));
             }
             Change::Weather(temperatures) => {
-                for (time, celsius) in temperatures {
-                    hours.insert(time.div_euclid(HOUR));
-                    pipeline.weather.add(time, celsius);
-                }
+                temperatures.into_iter().for_each(|(time, celsius)| pipeline.weather.add(time, celsius));
             }
             Change::Health(mut alerts) => report.findings.alerts.append(&mut alerts),
             Change::Stepped(step) => {
@@ -257,14 +251,5 @@ impl Monitor {
 
     pub fn weather(&self) -> &Weather {
         &self.pipeline.weather
-    }
-
-    pub fn weather_hours(&self) -> usize {
-        self.hours.len()
-    }
-
-    /// The temperature of the latest hour that has one.
-    pub fn celsius(&self) -> Option<f64> {
-        self.pipeline.weather.at((self.hours.last()? + 1) * HOUR - 1)
     }
 }

@@ -51,7 +51,6 @@ pub struct Notices {
     pub silences: Vec<Silence>,
     pub plan: Plan,
     pub weather: Weather,
-    weather_hours: usize,
 }
 
 impl Board {
@@ -72,8 +71,8 @@ impl Board {
         if notices.plan != *monitor.plan() {
             notices.plan = monitor.plan().clone();
         }
-        if notices.weather_hours != monitor.weather_hours() {
-            (notices.weather, notices.weather_hours) = (monitor.weather().clone(), monitor.weather_hours());
+        if notices.weather.extent() != monitor.weather().extent() {
+            notices.weather = monitor.weather().clone();
         }
     }
 }

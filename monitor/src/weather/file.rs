@@ -4,10 +4,11 @@ use std::path::PathBuf;
 use std::time::SystemTime;
 
 use log::{info, warn};
+use wattmesh_analytics::Weather;
 use wattmesh_formats::Hints;
 use wattmesh_formats::weather::{self, TemperatureUnit};
 
-use super::{Temperatures, is_plausible};
+use super::Temperatures;
 
 /// The file's length and time, if it is there.
 type Stamp = Option<(u64, SystemTime)>;
@@ -44,7 +45,7 @@ impl WeatherFile {
             Err(error) => warn!("no weather from {}: {error}", self.path.display()),
         }
         self.last_outcome = outcome;
-        temperatures.retain(|(_, celsius)| is_plausible(celsius));
+        temperatures.retain(|(_, celsius)| Weather::is_plausible(*celsius));
         temperatures
     }
 }

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
 use serde::Deserialize;
+use wattmesh_analytics::Weather;
 use wattmesh_formats::weather::TemperatureUnit;
 use wattmesh_formats::{Hints, Name, Zone};
 use wattmesh_node::clock;
@@ -122,16 +123,12 @@ impl Thermometer {
     pub fn celsius(&self, value: f64, unit: &str) -> Option<f64> {
         let unit =
             self.settings.unit.or_else(|| TemperatureUnit::of(unit)).unwrap_or(TemperatureUnit::Celsius);
-        Some(unit.to_celsius(value)).filter(is_plausible)
+        Some(unit.to_celsius(value)).filter(|&celsius| Weather::is_plausible(celsius))
     }
 
     /// Lets the operator see what the monitor has.
     pub fn show(&self, monitor: &Monitor) {
-        self.hours.set(monitor.weather_hours() as i64);
-        self.celsius.set(monitor.celsius().unwrap_or_default().round() as i64);
+        self.hours.set(monitor.weather().extent().0 as i64);
+        self.celsius.set(monitor.weather().latest().unwrap_or_default().round() as i64);
     }
-}
-
-fn is_plausible(celsius: &f64) -> bool {
-    (-90.0..=60.0).contains(celsius)
 }
