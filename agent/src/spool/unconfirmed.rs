@@ -70,7 +70,9 @@ impl Unconfirmed {
 
 #[cfg(test)]
 mod tests {
-    use wattmesh_protocol::{Catalog, DAY, Findings, Grouper, Packer, Rows, Series, SeriesKind};
+    use wattmesh_protocol::{
+        Alert, AlertKind, Catalog, DAY, Findings, Grouper, Packer, Rows, Scope, Series, SeriesKind,
+    };
 
     use super::*;
 
@@ -83,7 +85,11 @@ mod tests {
             rows.push(series, time, 1.0, Flags::empty());
         }
         Grouper::default().group(&rows, &mut columns);
-        let batch = Packer::new(0).pack(&catalog, &columns, Findings::default()).remove(0);
+        let spike = |meter: &str| {
+            Alert::warning(AlertKind::Spike, Scope::Meter(meter.into()), "power", 15, "high".into())
+        };
+        let findings = Findings { alerts: vec![spike("flat"), spike("flat@own")], ..Findings::default() };
+        let batch = Packer::new(0).pack(&catalog, &columns, findings).remove(0);
         let unconfirmed = Unconfirmed { boot_id: 1, boot: 0, times: 10..=20, meters: ["flat".into()].into() };
         assert_eq!(unconfirmed.shift(1, TOLERANCE), None);
         for (boot_id, time) in [(1, DAY + 15), (2, 15)] {
@@ -91,6 +97,7 @@ mod tests {
             unconfirmed.correct(&mut batch, unconfirmed.shift(boot_id, DAY).unwrap());
             batch.open("agent", &mut columns).unwrap();
             assert_eq!(columns.times, [5, time, 15]);
+            assert!(batch.findings.alerts.iter().map(|alert| alert.start).eq([time, 15]));
             assert_eq!(columns.flags, [Flags::empty(), Flags::RESTAMPED, Flags::empty()]);
         }
     }

@@ -79,10 +79,22 @@ fn a_meter_that_stays_dark_after_an_outage_gets_its_own_alert() {
 }
 
 #[test]
-fn one_problem_on_many_channels_of_a_meter_is_one_alert() {
-    let power = Meter::office("office", 40, HOUR).change(during(30, 9, 3), |_| 0.0);
-    let phases = ["current_l1", "current_l2", "current_l3"]
-        .map(|name| power.clone().map(|kw| kw * 1.4).with(name, "A", SeriesKind::Gauge));
-    let meters: Vec<_> = phases.into_iter().chain([power]).collect();
-    assert_eq!(&*detect(&meters).only(AlertKind::Dropout).channel, "power");
+fn one_problem_on_many_channels_of_a_meter_is_one_alert_until_one_of_them_outlasts_it() {
+    let dark = |meter, channel, hours| {
+        let whole = Meter::office(meter, 40, HOUR).with(channel, "kW", SeriesKind::Gauge);
+        whole.change(during(30, 9, hours), |_| 0.0)
+    };
+    let meters = [
+        dark("annex", "lights", 8),
+        dark("annex", "power", 8),
+        dark("office", "heating", 3),
+        dark("office", "lights", 8),
+        dark("office", "power", 3),
+    ];
+    let alerts = detect(&meters).warnings();
+    let mut seen: Vec<_> =
+        alerts.iter().map(|alert| (&**alert.scope.name(), &*alert.channel, alert.raised)).collect();
+    seen.sort();
+    let at = |hour| 30 * DAY + hour * HOUR;
+    assert_eq!(seen, [("annex", "power", at(9)), ("office", "lights", at(13)), ("office", "power", at(9))]);
 }

@@ -138,6 +138,15 @@ fn a_retuned_stage_needs_no_new_warm_up() {
 }
 
 #[test]
+fn a_stretch_that_is_open_when_a_limit_gets_a_longer_one_keeps_its_start() {
+    let limit = |over| json!([{"kind": {"limit": {"max": 5, "over": over}}}]);
+    let mut bench = Bench::new(limit("15m"));
+    bench.feed(&calm(15)).feed(&[9.0; 5]).retune(limit("1h")).feed(&[9.0]);
+    let broken = bench.alerts().iter().filter(|alert| alert.kind == AlertKind::Limit);
+    assert_eq!(broken.map(|alert| alert.start).collect::<Vec<_>>(), [15 * MINUTE]);
+}
+
+#[test]
 fn a_removed_detector_resolves_its_alert() {
     let mut bench = Bench::new(json!([]));
     bench.feed(&calm(60)).feed(&[20.0]).retune(json!([{"kind": {"sigma": {}}, "meter": "shop-*"}]));

@@ -42,3 +42,12 @@ fn a_value_with_a_unit_is_read_in_that_unit() {
     let readings = crate::clean(lines, "");
     assert!(readings.len() == 2 && readings.iter().all(|reading| reading.ends_with(",kW")), "{readings:?}");
 }
+
+#[test]
+fn each_of_many_columns_is_a_series_also_where_their_names_agree() {
+    let wide = format!(r#"{{"time":1451606400,"kw":1,"KW":2,"kw":3,"a":{:?}}}"#, [7; 2000]);
+    let readings = clean(wide, "");
+    let channels: Vec<_> = readings.iter().filter_map(|line| line.split(',').nth(1)).collect();
+    assert_eq!(channels[..4], ["power", "power_3", "power_4", "a_0"]);
+    assert_eq!(channels[2002..], ["a_1999"]);
+}

@@ -116,6 +116,11 @@ fn a_mapping_scales_its_fields_and_one_bad_field_costs_no_other() {
     let (zone, first, second) = ("Europe/Berlin".parse().ok(), 1_792_888_200_000, 1_792_891_800_000);
     assert_eq!([first, second].map(|now| point.time(zone.as_ref(), now + 5)), [Some(first), Some(second)]);
     assert_eq!(point.time(None, first), None);
+
+    // A bare number has no place for a time, so none is missed.
+    let fields = serde_json::from_str(r#"[{"channel": "gas"}]"#).unwrap();
+    let bare = Mapping { fields, meter: Meter::Topic, ..mapping };
+    assert!(matches!(bare.read("any", b"4.5", |cause| panic!("{cause}")), Ok(News::Readings(_))));
 }
 
 const LINES: &str = r#"# a comment

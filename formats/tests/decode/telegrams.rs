@@ -3,6 +3,7 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use wattmesh_formats::telegram::{Dialect, Flaw, MAX_TELEGRAM, Telegram};
+use wattmesh_protocol::Series;
 
 use crate::fuzzed_telegrams::{KEY, check_p1, check_sml, encrypted, framed, signed, telegrams};
 use crate::{clean, read};
@@ -200,4 +201,16 @@ proptest! {
     fn changed_sml_files_pass_the_fuzz_check(file in mutated(sml_file(b"\x71", 123))) {
         check_sml(&file);
     }
+}
+
+#[test]
+fn a_tariff_that_has_no_room_for_its_label_costs_only_its_own_series() {
+    let capture = telegram(&[NOON, POWER, "0-0:96.1.1(31)", "1-0:1.8.1(000012.500*kWh)"]);
+    let with_labels = |count| {
+        let labels: String = (0..count).map(|number| format!("labels.l{number} = 'a'\n")).collect();
+        read(&capture, &labels).unwrap()
+    };
+    let (fitting, full) = (with_labels(Series::MAX_LABELS - 1), with_labels(Series::MAX_LABELS));
+    assert_eq!((fitting.bad_lines.len(), fitting.readings.len()), (0, full.readings.len() + 1));
+    assert!(matches!(&full.bad_lines[..], [cause] if cause.contains("labels")), "{full:?}");
 }

@@ -21,6 +21,7 @@ fn the_outdoor_temperature_is_picked_among_others() {
         ("temperature_c,wind", "20,3"),
         ("Indoor Temp (°F),Outdoor Temp (°F),temperature", "75,68,1"),
         ("temp_min,temp,temp_max", "10,20,30"),
+        ("upstairs_temperature,temperature", "23,20"),
         ("value", "20"),
     ] {
         assert_eq!(load(columns, &[line], "", None), Ok(vec![20.0]), "{columns}");
