@@ -3,10 +3,11 @@
 //! A [`Pipeline`] runs a [`Plan`] over each series by itself: `cleaning` makes samples of the readings,
 //! `detect` finds problems in them, and `stories` joins the detectors that see the same one. A
 //! [`Correlator`] then looks across series. Last, the `chain` of `filters` and `samplers` decides what comes out.
+//! Beside it, [`load`] sums a fleet's draw, [`estimate`] and [`fidelity`] judge samples, and [`Densifier`] makes test load.
 //!
 //! A stage is written once and runs unchanged in an agent, an aggregator and the command line.
 //! Nothing here does I/O or reads a clock.
-//! A pipeline's results never depend on how the readings were cut into batches.
+//! Flags, alerts and each series' own samples never depend on how the readings were cut into batches.
 //!
 //! It may depend on `protocol` alone.
 

@@ -135,7 +135,7 @@ impl Tour {
                 warn!("{}: {}", path.display(), with_flags(&bad))
             });
         };
-        let more = visit.reader.fill(&mut Sink { catalog, rows, limit, on_bad_line });
+        let more = Sink { catalog, rows, limit, on_bad_line }.fill(|sink| visit.reader.step(sink));
         self.advance(visit.reader.progress().saturating_sub(before));
         match more {
             Ok(true) => return Some(visit),

@@ -11,7 +11,7 @@ use crate::error::Fault;
 use crate::json::{self, Keys};
 use crate::layout::Layout;
 use crate::lines::Line;
-use crate::text::quoted;
+use crate::time::not_a_time;
 use crate::timing::Timing;
 
 /// An agent saves them with every batch. Keys that come later are laid out anew after each start.
@@ -32,7 +32,7 @@ impl FirstObjects {
             Layout::new(Some(keys.names()), sample, hints).map_err(|fault| Fault::Bad(fault.into_cause()))?;
         // No spreadsheet writes JSON, and one such line must not decide how all later times are read.
         if matches!(layout.timing.as_deref(), Some(Timing::DayNumbers)) {
-            return Err(Fault::Bad(format!("{} is not a time", quoted(sample.get(layout.time)))));
+            return Err(not_a_time(sample.get(layout.time)));
         }
         if self.0.values().map(Vec::len).sum::<usize>() + line.bytes().len() <= MAX_BYTES {
             self.0.entry(shape).or_insert_with(|| line.bytes().into());

@@ -45,7 +45,7 @@ pub use error::{BadLine, Error};
 pub use hints::{DateOrder, Decimal, Hints, Labels, Name, Order, TimeMarks, Zone};
 pub use input::Input;
 pub use lines::MAX_LINE;
-pub use names::meter_name;
+pub use paths::meter_name;
 pub use reader::{Pipe, Reader};
 pub use record::Sink;
 pub use survey::survey;

@@ -1,13 +1,9 @@
 //! What the name of a column or a JSON key says. Letter case and punctuation never matter.
 
-use std::path::Path;
-
 use wattmesh_protocol::{Series, SeriesKind};
 
 pub use crate::vocabulary::{CHANNEL, FLAGS, METER, PLACE, TIME, UNIT, VALUE};
 use crate::vocabulary::{CODE_WORDS, COUNTER_WORDS, ID_WORDS, NEVER_VALUES, TIME_WORDS, UNITS};
-
-const EXTENSIONS: &[&str] = &[".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".txt", ".log"];
 
 fn unit_of(spelling: &str) -> Option<(&'static str, &'static str)> {
     let exact = UNITS.iter().find(|(symbol, ..)| *symbol == spelling);
@@ -180,16 +176,6 @@ pub fn may_count(series: &Series) -> bool {
     series.kind == SeriesKind::Amount || series.unit.is_empty() && mentions(&series.channel, NAMES)
 }
 
-/// The meter that a file is named after: its stem, without what rotation adds (`flat.csv.1`).
-pub fn meter_name(path: &Path) -> String {
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let lower = name.to_ascii_lowercase();
-    match EXTENSIONS.iter().filter_map(|extension| lower.rfind(extension)).max().filter(|&at| at > 0) {
-        Some(at) => name[..at].into(),
-        None => path.file_stem().unwrap_or_default().to_string_lossy().into(),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use SeriesKind::{Amount, Counter, Gauge};
@@ -221,13 +207,6 @@ mod tests {
         ] {
             assert_eq!(channel_and_unit(name), (channel.into(), unit.into()), "{name}");
             assert_eq!(kind(channel, unit), expected, "{name}");
-        }
-    }
-
-    #[test]
-    fn a_rotated_file_names_the_same_meter() {
-        for path in ["/a/flat.1.csv", "flat.1.CSV.2", "flat.1.jsonl-20240101", "flat.1.dat"] {
-            assert_eq!(meter_name(Path::new(path)), "flat.1");
         }
     }
 }

@@ -8,7 +8,17 @@ use std::path::{Path, PathBuf};
 
 use jiff::civil::Date;
 
-use crate::meter_name;
+const EXTENSIONS: &[&str] = &[".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".txt", ".log"];
+
+/// The meter that a file is named after: its stem, without what rotation adds (`flat.csv.1`).
+pub fn meter_name(path: &Path) -> String {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let lower = name.to_ascii_lowercase();
+    match EXTENSIONS.iter().filter_map(|extension| lower.rfind(extension)).max().filter(|&at| at > 0) {
+        Some(at) => name[..at].into(),
+        None => path.file_stem().unwrap_or_default().to_string_lossy().into(),
+    }
+}
 
 /// For each of these absolute paths, the shortest end of it that no other meter's has.
 pub fn meters(paths: &[PathBuf]) -> Vec<String> {
@@ -99,5 +109,12 @@ mod tests {
         let paths = ["flat.csv", "2018.csv", "north/main.csv", "b0/2018.csv", "2024/03/flat.csv"];
         let names = paths.map(|path| meter_below(Path::new("/data"), &Path::new("/data").join(path)));
         assert_eq!(names, ["flat", "2018", "north/main", "b0", "flat"]);
+    }
+
+    #[test]
+    fn a_rotated_file_names_the_same_meter() {
+        for path in ["/a/flat.1.csv", "flat.1.CSV.2", "flat.1.jsonl-20240101", "flat.1.dat"] {
+            assert_eq!(meter_name(Path::new(path)), "flat.1");
+        }
     }
 }

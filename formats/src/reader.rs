@@ -13,6 +13,18 @@ use crate::{BadLine, Decoder, Error, Hints, Input, Sink, State, Step, Untimed, W
 const LIVE_LOOK_AHEAD: usize = 1 << 20;
 const PIPED_LOOK_AHEAD: usize = 256 << 20;
 
+impl Sink<'_> {
+    /// Repeats a step that says whether there may be more, until that is false or the sink is full, and says the same.
+    pub fn fill(&mut self, mut step: impl FnMut(&mut Self) -> Result<bool, Error>) -> Result<bool, Error> {
+        while !self.is_full() {
+            if !step(self)? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+}
+
 /// Decodes a stream whose bytes arrive in chunks. After an error, start a new one.
 #[derive(Debug)]
 pub struct Pipe {
@@ -58,13 +70,8 @@ impl Pipe {
         limit: usize,
         mut on_bad_line: impl FnMut(BadLine),
     ) -> Result<bool, Error> {
-        let mut sink = Sink { catalog, rows, limit, on_bad_line: &mut on_bad_line };
-        while !sink.is_full() {
-            if self.step(&mut sink)? == Step::Drained {
-                return Ok(false);
-            }
-        }
-        Ok(true)
+        Sink { catalog, rows, limit, on_bad_line: &mut on_bad_line }
+            .fill(|sink| Ok(self.step(sink)? != Step::Drained))
     }
 
     /// For the description, and for what the stream waits for.
@@ -186,13 +193,7 @@ impl Reader {
         limit: usize,
         mut on_bad_line: impl FnMut(BadLine),
     ) -> Result<bool, Error> {
-        let mut sink = Sink { catalog, rows, limit, on_bad_line: &mut on_bad_line };
-        while !sink.is_full() {
-            if !self.step(&mut sink)? {
-                return Ok(false);
-            }
-        }
-        Ok(true)
+        Sink { catalog, rows, limit, on_bad_line: &mut on_bad_line }.fill(|sink| self.step(sink))
     }
 
     /// Does a little of the work, which may give no reading, and says whether there may be more.

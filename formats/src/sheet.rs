@@ -4,7 +4,6 @@ use std::borrow::Cow;
 
 use crate::Decimal;
 use crate::cells::{Cells, Splitter};
-use crate::error::Fault;
 use crate::heading::{self, MAX_LINES_ABOVE, SEPARATORS};
 use crate::lines::{Cursor, Line, Lines};
 use crate::number::{self, Evidence};
@@ -82,10 +81,7 @@ pub fn read(
 }
 
 fn next<'a>(lines: &mut Lines<'a>) -> Result<Option<Line<'a>>, SheetError> {
-    lines.next().transpose().map_err(|fault| {
-        let cause = if let Fault::Bad(cause) = fault { cause } else { "it cannot be read".into() };
-        SheetError::Line(lines.cursor.line, cause)
-    })
+    lines.next().transpose().map_err(|fault| SheetError::Line(lines.cursor.line, fault.into_cause()))
 }
 
 fn texts(cells: Cells<'_>) -> Vec<String> {

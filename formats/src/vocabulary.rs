@@ -127,7 +127,7 @@ pub const UNITS: &[(&str, &[&str], &str)] = &[
     ("kr", &["sek", "nok", "dkk"], "cost"),
 ];
 
-/// Any start of three letters or more will do, if only one month has it.
+/// Any start of three letters or more will do, except `jui`. The first month that has it is meant.
 pub const MONTHS: [&[&str]; 12] = [
     &["january", "januari", "janner", "janvier", "gennaio", "enero", "janeiro", "tammikuuta"],
     &["february", "februari", "fevrier", "febbraio", "febrero", "fevereiro", "helmikuuta"],

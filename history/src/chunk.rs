@@ -1,11 +1,8 @@
 //! Readings as the history gives them out.
 
-use std::ops::Range;
-
 use anyhow::{Result, ensure};
-use serde::{Deserialize, Serialize};
 use wattmesh_protocol::codec::MAX_READINGS;
-use wattmesh_protocol::{BatchError, Block, Columns, Millis, Reading, Run, Series, SeriesId, to_bytes};
+use wattmesh_protocol::{BatchError, Block, Columns, Reading, Run, Series, SeriesId, to_bytes};
 
 const FRAME_VERSION: u8 = 1;
 
@@ -91,30 +88,5 @@ impl Chunk {
     pub fn unpack(block: &Block) -> Result<Chunk, BatchError> {
         let mut columns = Columns::default();
         Ok(Chunk { series: block.unpack(&mut columns)?, columns })
-    }
-}
-
-/// Which readings are wanted. The default is all.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Selection {
-    pub meter: Option<String>,
-    pub channel: Option<String>,
-    /// The series must have all of these.
-    pub labels: Vec<(String, String)>,
-    pub times: Range<Millis>,
-}
-
-impl Default for Selection {
-    fn default() -> Self {
-        Selection { meter: None, channel: None, labels: Vec::new(), times: Millis::MIN..Millis::MAX }
-    }
-}
-
-impl Selection {
-    pub fn takes(&self, series: &Series) -> bool {
-        let is = |wanted: &Option<String>, name: &str| wanted.as_deref().is_none_or(|wanted| wanted == name);
-        is(&self.meter, &series.meter)
-            && is(&self.channel, &series.channel)
-            && self.labels.iter().all(|label| series.labels.contains(label))
     }
 }

@@ -1,7 +1,6 @@
 //! One partition's history as its readers see it. Its methods block.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -27,16 +26,9 @@ struct Known {
 }
 
 /// A file has been merged into another since the reading began.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("a file of the history has just been replaced")]
 pub(crate) struct Replaced;
-
-impl fmt::Display for Replaced {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a file of the history has just been replaced")
-    }
-}
-
-impl std::error::Error for Replaced {}
 
 impl History {
     pub(crate) fn new(location: Location, partition: u8) -> History {

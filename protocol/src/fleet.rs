@@ -8,7 +8,6 @@ use bytes::Bytes;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::series::{check_name, check_text};
 use crate::{Series, SeriesError};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -38,10 +37,7 @@ pub struct Application {
 pub type Labels = BTreeMap<String, String>;
 
 pub fn check_labels(labels: &Labels) -> Result<(), SeriesError> {
-    if labels.len() > Series::MAX_LABELS {
-        return Err(SeriesError::TooManyLabels);
-    }
-    labels.iter().try_for_each(|(name, value)| check_name("label", name).and(check_text("label", value)))
+    Series::check_labels(&Vec::from_iter(labels.clone()))
 }
 
 /// A plan for the agents with certain labels. Its text is all that a mesh can make an agent do.

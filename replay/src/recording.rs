@@ -38,16 +38,6 @@ impl Recording {
         }
     }
 
-    /// Goes on until the sink is full, and then returns true: there may be more.
-    pub fn fill(&mut self, sink: &mut Sink<'_>) -> Result<bool, Error> {
-        while !sink.is_full() {
-            if !self.step(sink)? {
-                return Ok(false);
-            }
-        }
-        Ok(true)
-    }
-
     /// The bytes dealt with so far.
     pub fn progress(&self) -> u64 {
         match self {

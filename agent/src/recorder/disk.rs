@@ -41,7 +41,6 @@ pub struct Card {
 impl Card {
     pub fn open(config: &Config, agent: &str) -> Result<Card> {
         let lock = tolerate(disk::lock(&config.state_dir))?;
-        let publishes = |mqtt: &&Mqtt| mqtt.alerts.unwrap_or(config.stands_alone());
         Ok(Card {
             folder: config.state_dir.clone(),
             lock,
@@ -50,12 +49,7 @@ impl Card {
             pause: Duration::ZERO,
             has_dropped: false,
             owes_alerts: false,
-            orphan: config
-                .mqtt
-                .as_ref()
-                .filter(publishes)
-                .map(|mqtt| find_orphan(mqtt, agent))
-                .transpose()?,
+            orphan: config.broker_for_alerts().map(|mqtt| find_orphan(mqtt, agent)).transpose()?,
         })
     }
 

@@ -86,7 +86,7 @@ impl Auth {
             let Some(path) = file.as_ref().map(|file| file.under(&site.secrets_dir)) else {
                 return Ok(written.clone());
             };
-            Ok(Some(config::read(&path)?.trim_end_matches(['\r', '\n']).into()))
+            config::read_secret(&path).map(Some)
         };
         if let Some(token) = secret(&self.token, &self.token_file)? {
             ensure!(token.bytes().all(|byte| matches!(byte, b' '..=b'~')), "a token is one line of ASCII");

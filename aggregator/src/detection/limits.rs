@@ -8,7 +8,7 @@ use wattmesh_protocol::{Batch, BatchError, Findings, Scope, Series};
 
 use super::adopted::weight;
 use super::names::Names;
-use super::{Agent, Detection, Word};
+use super::{Agent, Detection};
 
 /// The `[limits]` table.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -57,17 +57,6 @@ impl Detection {
                 Err(BatchError::Inconsistent("the agent has more series than `series_per_agent` allows"))
             }
         }
-    }
-
-    /// A series that returns is still in the catalog, so it is never refused and takes no room again.
-    pub fn retire_with_room(&mut self, name: &Arc<str>, is_gone: impl Fn(&str) -> bool) -> Word {
-        let word = self.retire(name, &is_gone);
-        if let Some(Agent { series, named, .. }) = self.agents.get_mut(name) {
-            // Those that a back-fill brought were never counted.
-            *series = series.saturating_sub(word.testimony.retired.len());
-            named.retain(|meter| !is_gone(meter));
-        }
-        word
     }
 
     pub fn has_room_for(&self, name: &str, findings: &Findings, limits: Limits) -> bool {

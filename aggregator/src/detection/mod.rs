@@ -188,6 +188,7 @@ impl Detection {
         self.agents.get_mut(replay).into_iter().for_each(|agent| agent.adopted = Adopted::default());
     }
 
+    /// A series that returns is still in the catalog, so it is never refused and takes no room again.
     pub fn retire(&mut self, agent: &Arc<str>, is_gone: impl Fn(&str) -> bool) -> Word {
         let (mut resolved, mut ahead) = (Vec::new(), Vec::new());
         if let Some(agent) = self.agents.get_mut(agent) {
@@ -195,10 +196,15 @@ impl Detection {
             ahead = agent.ahead.end(|alert| is_gone(alert.scope.name()));
         }
         self.monitor.inspect(agent, &mut Columns::default(), resolved);
-        let testimony = match self.monitor.retire(agent, is_gone) {
+        let testimony = match self.monitor.retire(agent, &is_gone) {
             Some(change) => self.change(change).testimony,
             None => self.monitor.testify(),
         };
+        if let Some(Agent { series, named, .. }) = self.agents.get_mut(agent) {
+            // Those that a back-fill brought were never counted.
+            *series = series.saturating_sub(testimony.retired.len());
+            named.retain(|meter| !is_gone(meter));
+        }
         Word { testimony, ahead, ..Word::default() }
     }
 }

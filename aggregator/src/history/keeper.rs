@@ -14,7 +14,7 @@ use wattmesh_node::{Backoff, clock};
 
 use super::{Settings, tail};
 use crate::api::HistoryStatus;
-use crate::partition::store::Logs;
+use crate::partition::bulletin::Logs;
 
 const GLANCE: Duration = Duration::from_secs(1);
 /// A year with nothing new for this long is tidied.

@@ -7,8 +7,8 @@ use wattmesh_history::{Selection, Sorted, Tail};
 use wattmesh_node::disk::Cursor;
 use wattmesh_protocol::{Columns, Key};
 
+use crate::partition::bulletin::Logs;
 use crate::partition::record::{Item, Record};
-use crate::partition::store::Logs;
 
 /// As much as is sorted in memory at once.
 const MAX_READINGS: u64 = 1 << 22;

@@ -13,8 +13,8 @@ use super::calls::{Seam, ShowSeam, Trim};
 use crate::hub::Hub;
 use crate::layout::HOME;
 use crate::partition::Partition;
+use crate::partition::bulletin::Logs;
 use crate::partition::record::{Event, Item};
-use crate::partition::store::Logs;
 use crate::plans::ShowNeeds;
 
 /// By partition, the place before which nothing is needed.

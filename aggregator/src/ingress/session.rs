@@ -164,5 +164,8 @@ impl Drop for Session {
         if let Some(index) = gateways.iter().position(|gateway| *gateway == self.gateway) {
             gateways.remove(index);
         }
+        if gateways.is_empty() {
+            sessions.remove(&self.agent);
+        }
     }
 }

@@ -1,13 +1,12 @@
 //! A [`Connection`] as librdkafka's settings. Its own errors quote values, so none is passed on as it is.
 
-use std::fs;
-
 use anyhow::{Context, Result, bail, ensure};
 use rdkafka::ClientConfig;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::KafkaError;
 use rdkafka::producer::BaseProducer;
 use rdkafka::types::RDKafkaConfRes;
+use wattmesh_node::config::read_secret;
 
 use super::Connection;
 
@@ -53,9 +52,7 @@ impl Connection {
             self.properties.iter().map(|(name, value)| (name.as_str(), value.to_string())).collect();
         for (name, path) in &self.property_files {
             ensure!(path.is_absolute(), "the file of property {name:?} needs an absolute path");
-            let text = fs::read_to_string(path)
-                .with_context(|| format!("cannot read {} for property {name:?}", path.display()))?;
-            values.push((name, text.trim_end_matches(['\r', '\n']).into()));
+            values.push((name, read_secret(path).with_context(|| format!("property {name:?}"))?));
         }
         Ok(values)
     }
@@ -63,6 +60,7 @@ impl Connection {
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
     use std::path::Path;
 
     use wattmesh_node::config;

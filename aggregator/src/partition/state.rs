@@ -54,11 +54,11 @@ impl State {
             Order::Silence(silence) => desk.begin_silence(silence, news),
             Order::EndSilence(id) => desk.end_silence(id, news),
             Order::RetireMeter { agent, meter } => {
-                return Some(detection.retire_with_room(&agent, |name| *name == *meter));
+                return Some(detection.retire(&agent, |name| *name == *meter));
             }
             Order::RetireAgent { agent, now } => {
                 home.roster.retire(&agent, now).into_iter().for_each(|alert| home.miss(alert, news));
-                return Some(detection.retire_with_room(&agent, |_| true));
+                return Some(detection.retire(&agent, |_| true));
             }
         }
         None

@@ -15,8 +15,7 @@ use wattmesh_protocol::delivery::{Admission, Parcel, Receipt, Verdict};
 use wattmesh_protocol::{Alert, Batch, Columns, Findings, Millis, Series};
 
 use super::Setup;
-pub use super::bulletin::Logs;
-use super::bulletin::{Bulletin, Ends};
+use super::bulletin::{Bulletin, Ends, Logs};
 use super::checkpoints::{Checkpoint, Checkpoints};
 use super::control::{Control, Decision, Order};
 use super::damage::{Damage, Stretches};

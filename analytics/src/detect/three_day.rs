@@ -64,12 +64,10 @@ fn weight(celsius: f64) -> f64 {
 /// One kW, or one kWh, in the series' unit. A load that states no unit is taken to be in those.
 fn kilowatt(scene: &Scene<'_>) -> Option<f64> {
     match scene.series.unit.trim_end_matches('h') {
-        "mW" => Some(1e6),
-        "W" | "VA" | "var" => Some(1e3),
-        "kW" | "kVA" | "kvar" => Some(1.0),
-        "MW" => Some(1e-3),
+        "VA" | "var" => Some(1e3),
+        "kVA" | "kvar" => Some(1.0),
         "" if scene.is_load() => Some(1.0),
-        _ => None,
+        unit => crate::units::per_kilowatt(unit),
     }
 }
 

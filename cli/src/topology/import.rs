@@ -62,8 +62,7 @@ impl Import {
         let mut import = wattmesh_import::Import::new(fill, decimal);
         import.files(&files)?;
         if let Some(url) = postgres {
-            let password = password_file.as_deref().map(wattmesh_node::config::read).transpose()?;
-            let password = password.map(|text| text.trim_end_matches(['\r', '\n']).into());
+            let password = password_file.as_deref().map(wattmesh_node::config::read_secret).transpose()?;
             let password = password.or_else(|| std::env::var("PGPASSWORD").ok());
             import.postgres(&Database { url, password, ca_file }, &query)?;
         }

@@ -13,7 +13,7 @@ impl Decoder {
         if let Content::Described(format) = &self.content {
             return format!("{}; {}", format.describe(), self.known.describe());
         }
-        let Some((_, layout)) = self.layouts.first() else { return "no readings".into() };
+        let Some(layout) = self.layout() else { return "no readings".into() };
         let mut text = match &self.content {
             Content::Table(Table { separator, header, .. }) => {
                 let separator = match separator {

@@ -83,8 +83,7 @@ impl Mapping {
 }
 
 fn is_absent(json: &Json) -> bool {
-    let says_so = |text: &str| is_missing(text.as_bytes()) || ["unavailable", "unknown"].contains(&text);
-    json.is_null() || json.as_str().is_some_and(says_so)
+    json.is_null() || json.as_str().is_some_and(|text| is_missing(text.as_bytes()))
 }
 
 fn shown(json: &Json) -> String {

@@ -1,7 +1,7 @@
 //! Events from MQTT, in a persistent session that all of a cluster's nodes share.
 
 use anyhow::Result;
-use log::{info, warn};
+use log::info;
 use wattmesh_node::clock;
 use wattmesh_node::mqtt::{Heard, Listener, Mqtt, OwnBroker};
 
@@ -17,21 +17,13 @@ pub fn broker(own: &OwnBroker, topic: &str, usual: Option<&Mqtt>) -> Result<Mqtt
 pub(super) async fn read(broker: &Mqtt, intake: &Intake) -> Result<()> {
     let Source { topic, session, grid, .. } = &intake.source;
     let mut listener = Listener::new(broker, std::slice::from_ref(topic), Some(session))?;
-    let (mut last_failure, mut last_time) = (String::new(), 0);
+    let mut last_time = 0;
     let level = topic.split('/').position(|level| level == "+");
     loop {
-        match listener.next().await {
-            Heard::Connected { is_resumed: true } => {}
+        match listener.next_logged().await {
+            Heard::Connected { is_resumed: true } | Heard::Lost(_) => {}
             Heard::Connected { .. } => info!("the broker has kept no messages of {topic} for grid {grid}"),
-            Heard::Subscribed => {
-                info!("grid {grid} follows {topic}");
-                last_failure.clear();
-            }
-            Heard::Lost(cause) if cause == last_failure => {}
-            Heard::Lost(cause) => {
-                warn!("cannot read {topic}: {cause}");
-                last_failure = cause;
-            }
+            Heard::Subscribed => info!("grid {grid} follows {topic}"),
             Heard::Message(message) => {
                 // An empty one only clears what was retained.
                 if !message.payload.is_empty() {

@@ -149,7 +149,10 @@ fn a_login_that_fails_says_why_and_shows_no_secret() {
     mesh.start();
     let plan = save(&mesh, "all", &[FROM_THE_BEGINNING, &table]);
     let refusal = fails(&mut mesh.cli(&["plan", "create", &plan]));
-    assert!(refusal.contains("secrets/password for property \"sasl.password\""), "{refusal}");
+    assert!(
+        refusal.contains("property \"sasl.password\": cannot read") && refusal.contains("secrets/password"),
+        "{refusal}"
+    );
 
     fs::create_dir(mesh.aggregator.state("secrets")).unwrap();
     fs::write(mesh.aggregator.state("secrets/password"), "s3cret\n").unwrap();
