@@ -166,10 +166,12 @@ impl Pickup {
             if let Err(error) = publish(findings).await {
                 return error;
             }
+            // Whatever else is ready to leave, such as the batch with these findings, goes before the disk is written.
+            tokio::task::yield_now().await;
             let released = self.queue.release(end);
             self.waiting.dec_by(released as i64);
             self.damaged.inc_by(released.saturating_sub(count));
-            self.queue.save(0).unwrap_or_else(|error| crate::daemon::fail(error));
+            self.queue.save(0);
         }
     }
 

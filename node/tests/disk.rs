@@ -136,7 +136,7 @@ fn a_queue_resumes_after_what_was_released_and_frees_its_space() {
     assert_eq!(consumer.try_next::<u32>().unwrap(), None);
     producer.offer().unwrap();
     assert_eq!(consumer.release(ends[11]), 120);
-    consumer.save(0).unwrap();
+    consumer.save(0);
     let before = segments(folder.path()).len();
     producer.log.trim(producer.released()).unwrap();
     assert!(segments(folder.path()).len() < before);
@@ -200,7 +200,7 @@ fn a_hardy_queue_with_a_spare_file_loses_nothing_to_faults_and_kills() {
                         (Some(record(taken)), 10),
                         "seed {seed}"
                     );
-                    consumer.save(0).unwrap();
+                    consumer.save(0);
                     taken += 1;
                 }
             }

@@ -112,7 +112,8 @@ impl Handler<Stop> for Uplink {
         Box::pin(last_call.into_actor(self).map(|_, uplink, ctx| {
             uplink.hang_up(None, "stopping");
             ctx.terminate();
-            uplink.courier.save()
+            uplink.courier.save();
+            Ok(())
         }))
     }
 }

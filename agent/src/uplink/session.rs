@@ -244,7 +244,7 @@ impl Courier {
             self.made_progress.set(true);
             self.has_room.notify_one();
         }
-        spool.save(RESEND_BYTES).unwrap_or_else(|error| fail(error));
+        spool.save(RESEND_BYTES);
     }
 
     async fn watch(&self, connection: &Connection) -> Result<Infallible> {
@@ -280,8 +280,8 @@ impl Courier {
         }
     }
 
-    pub fn save(&self) -> Result<()> {
-        self.spool.borrow_mut().save(0)
+    pub fn save(&self) {
+        self.spool.borrow_mut().save(0);
     }
 }
 

@@ -149,7 +149,7 @@ impl Consumer {
 
     /// Remembers the released place across restarts, if it has moved more than `slack` bytes. It is
     /// not synced, and a disk that refuses it is no error: falling back only repeats entries.
-    pub fn save(&mut self, slack: u64) -> Result<()> {
+    pub fn save(&mut self, slack: u64) {
         let released = self.released();
         if released.offset - self.saved.offset > slack {
             match snapshot::overwrite(&self.cursor_file, CURSOR_VERSION, &released) {
@@ -157,7 +157,6 @@ impl Consumer {
                 Err(error) => debug!("{error:#}"),
             }
         }
-        Ok(())
     }
 }
 

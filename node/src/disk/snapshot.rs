@@ -35,9 +35,13 @@ pub fn save(path: &Path, version: u8, value: &impl Serialize) -> Result<u64> {
 pub fn overwrite(path: &Path, version: u8, value: &impl Serialize) -> Result<()> {
     let replace = || -> Result<()> {
         let mut file = File::options().write(true).create(true).truncate(false).open(path)?;
-        write(&mut file, version, value)?;
-        let length = io::Seek::stream_position(&mut file)?;
-        Ok(file.set_len(length)?)
+        let bytes = encode(version, value)?;
+        file.write_all(&bytes)?;
+        // Even to the same length, a cut is an entry in the file system's journal, for which the next sync waits.
+        if file.metadata()?.len() > bytes.len() as u64 {
+            file.set_len(bytes.len() as u64)?;
+        }
+        Ok(())
     };
     replace().with_context(|| format!("cannot write {}", path.display()))
 }

@@ -62,7 +62,7 @@ impl Log {
         self.refuge.as_ref().filter(|_| self.file.is_none())
     }
 
-    /// Leaves its files alone from now on. It closes them, so that their file system can be repaired.
+    /// Writes no more records to its files. It closes them, so that their file system can be repaired.
     pub fn hold(&mut self, cause: &dyn Display) {
         let Some(refuge) = &mut self.refuge else { return };
         refuge.fault = format!("{cause:#}");
