@@ -114,7 +114,13 @@ impl Lane {
     }
 
     /// Flags the readings, and replaces `samples` with what detectors should see of them.
-    pub fn clean(&mut self, plan: &Plan, series: &Series, run: &mut RunMut<'_>, samples: &mut Vec<Sample>) {
+    pub fn clean(
+        &mut self,
+        plan: &Plan,
+        series: &Series,
+        run: &mut RunMut<'_>,
+        samples: &mut Vec<Sample>,
+    ) -> Marks {
         for (time, _, flags) in run.iter() {
             *flags |= self.timeline.place(time);
         }
@@ -124,13 +130,13 @@ impl Lane {
             }
         }
         samples.clear();
-        if self.steps.iter().any(|(_, memory)| !matches!(memory, Memory::Nothing)) {
-            self.cleaner.clean(series, run, samples);
-        }
+        let has_detector = self.steps.iter().any(|(_, memory)| !matches!(memory, Memory::Nothing));
+        if has_detector { self.cleaner.clean(series, run, samples) } else { Marks::empty() }
     }
 
-    pub fn detect(&mut self, plan: &Plan, samples: &[Sample], scene: &mut Scene<'_>) {
-        let restarts = samples.iter().any(|sample| sample.marks.intersects(Marks::RESTART | Marks::BACK));
+    /// `marks` are those that [`clean`](Self::clean) returned.
+    pub fn detect(&mut self, plan: &Plan, samples: &[Sample], marks: Marks, scene: &mut Scene<'_>) {
+        let restarts = marks.intersects(Marks::RESTART | Marks::BACK);
         for (place, memory) in &mut self.steps {
             match (&plan.stages()[*place].kind, memory) {
                 (Kind::Sigma(stage), Memory::Sigma(memory)) => stage.run(memory, samples, restarts, scene),

@@ -107,7 +107,7 @@ impl Pipeline {
         let Pipeline { plan, lanes, weather, samples, chain, .. } = self;
         columns.for_each_run(|mut run| {
             let (id, series, lane) = (run.series, &catalog[run.series], &mut lanes[run.series.index()]);
-            lane.clean(plan, series, &mut run, samples);
+            let marks = lane.clean(plan, series, &mut run, samples);
             if let Some(trace) = &mut report.trace {
                 let known = samples.iter().filter(|sample| !sample.value.is_nan());
                 trace.samples.extend(known.map(|sample| (id, sample.time, sample.value)));
@@ -116,6 +116,7 @@ impl Pipeline {
             lane.detect(
                 plan,
                 samples,
+                marks,
                 &mut Scene { id, series, weather, flags: run.flags, alerts: &mut alerts, report, is_thinned },
             );
         });

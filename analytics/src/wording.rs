@@ -8,8 +8,8 @@ pub fn quantity(value: f64, unit: &str) -> String {
     let number = if size != 0.0 && !(1e-6..1e12).contains(&size) {
         format!("{value:.2e}")
     } else {
-        let decimals = if size == 0.0 { 0.0 } else { (2.0 - size.log10().floor()).max(0.0) };
-        let scale = 10f64.powf(decimals);
+        let decimals = if size == 0.0 { 0.0 } else { (2.0 - libm::log10(size).floor()).max(0.0) };
+        let scale = 10f64.powi(decimals as i32);
         ((value * scale).round() / scale + 0.0).to_string()
     };
     if unit.is_empty() { number } else { format!("{number} {unit}") }

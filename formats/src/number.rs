@@ -26,6 +26,9 @@ const MISSING: [&str; 19] = [
 ];
 const POWERS_OF_TEN: [f64; 16] =
     [1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15];
+/// A one, and the digit zero, in each byte of a word.
+const EACH: u64 = u64::from_le_bytes([1; 8]);
+const ZEROS: u64 = u64::from_le_bytes([b'0'; 8]);
 
 pub fn is_missing(cell: &[u8]) -> bool {
     let cell = cell.trim_ascii();
@@ -97,6 +100,37 @@ fn short(cell: &[u8], mark: u8) -> Option<f64> {
         }
     }
     Some(sign * whole as f64 / POWERS_OF_TEN[decimals])
+}
+
+/// The same for a cell that is the first `length` of eight bytes and has no sign. It takes no branch on how many
+/// digits there are, which changes from line to line.
+#[inline(always)]
+pub fn in_word(bytes: [u8; 8], length: usize, decimal: Decimal) -> Option<f64> {
+    let mark = if decimal == Decimal::Point { b'.' } else { b',' };
+    let digits = (u64::from_le_bytes(bytes) ^ ZEROS).checked_shl(8 * 8_usize.checked_sub(length)? as u32)?;
+    let other = (digits | digits.wrapping_add(EACH * 0x76)) & (EACH * 0x80);
+    let at = other >> 7;
+    let is_number = (digits & at.wrapping_mul(0xff)) == at.wrapping_mul(u64::from(mark ^ b'0'))
+        && other & other.wrapping_sub(1) == 0
+        && other >> 63 == 0;
+    // The digits before the mark move up into its place.
+    let before = at.saturating_sub(1);
+    let whole = join_digits(digits & !(before | at.wrapping_mul(0xff)) | (digits & before) << 8);
+    is_number.then(|| whole as i64 as f64 / POWERS_OF_TEN[other.leading_zeros() as usize / 8 % 8])
+}
+
+#[inline(always)]
+pub fn eight_digits(bytes: [u8; 8]) -> Option<u64> {
+    let digits = u64::from_le_bytes(bytes) ^ ZEROS;
+    ((digits | digits.wrapping_add(EACH * 6)) & (EACH * 0xf0) == 0).then(|| join_digits(digits))
+}
+
+/// Adds neighbouring digits in pairs, then fours, then eights, within one word.
+#[inline(always)]
+fn join_digits(digits: u64) -> u64 {
+    let pairs = digits.wrapping_mul(10).wrapping_add(digits >> 8) & 0x00ff_00ff_00ff_00ff;
+    let fours = pairs.wrapping_mul(100).wrapping_add(pairs >> 16) & 0x0000_ffff_0000_ffff;
+    (fours & 0xffff) * 10_000 + (fours >> 32)
 }
 
 #[inline(never)]
@@ -187,6 +221,12 @@ mod tests {
             rng_seed: prop::test_runner::RngSeed::Fixed(1),
             ..ProptestConfig::default()
         })]
+
+        #[test]
+        fn a_word_reads_as_its_cell_does(bytes in prop::array::uniform8(prop::sample::select(&b"0011223456789..,-:/ \xb0\xff"[..])), length in 0..=8_usize) {
+            let cell = &bytes[..length];
+            prop_assert_eq!(in_word(bytes, length, Decimal::Point), short(cell, b'.').filter(|_| cell[0] != b'-'));
+        }
 
         #[test]
         fn rounding_agrees_with_the_standard_library(digits: i64, cut in 0..18_u32, width in 1..12_usize) {

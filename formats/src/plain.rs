@@ -2,13 +2,13 @@
 //!
 //! It stops at any other line, and before it has taken anything of it. [`Recorder::record`] reads them all.
 
-use wattmesh_protocol::Flags;
+use wattmesh_protocol::{Flags, TIME_RANGE};
 
 use crate::layout::Layout;
 use crate::lines::{Block, Lines};
-use crate::number;
 use crate::record::{Recorder, Sink};
-use crate::time::Local;
+use crate::time::{Local, Time};
+use crate::{Decimal, number};
 
 /// With its end, a line is no longer than this.
 pub const SHORT: usize = 2 * Block::LEN;
@@ -65,10 +65,26 @@ fn without_first(bits: u64, count: usize) -> u64 {
     (0..count).fold(bits, |bits, _| bits & bits.wrapping_sub(1))
 }
 
+/// The bytes from the start of a cell on, and its length.
+#[inline(always)]
+fn find(window: &[u8; SHORT], stops: u64, index: usize) -> (&[u8], usize) {
+    let start = without_first(stops << 1 | 1, index).trailing_zeros() as usize % SHORT;
+    (&window[start..], (stops >> start).trailing_zeros() as usize)
+}
+
 #[inline(always)]
 fn cell(window: &[u8; SHORT], stops: u64, index: usize) -> &[u8] {
-    let start = without_first(stops << 1 | 1, index).trailing_zeros() as usize % SHORT;
-    window.get(start..start + (stops >> start).trailing_zeros() as usize).unwrap_or_default()
+    let (onwards, length) = find(window, stops, index);
+    &onwards[..length]
+}
+
+#[inline(always)]
+fn value((onwards, length): (&[u8], usize), decimal: Option<Decimal>) -> Option<f64> {
+    let Some(decimal) = decimal else { return number::whole(&onwards[..length]).map(|whole| whole as f64) };
+    match onwards.first_chunk().and_then(|&word| number::in_word(word, length, decimal)) {
+        None => number::plain(&onwards[..length], decimal),
+        found => found,
+    }
 }
 
 impl Recorder {
@@ -98,14 +114,17 @@ impl Recorder {
             if without_first(stops, width - 1) != 1 << length {
                 return None;
             }
-            let value = match (cell(window, stops, column.index), decimal) {
-                (written, Some(decimal)) => number::plain(written, decimal)?,
-                (written, None) => number::whole(written)? as f64,
-            };
+            let value = value(find(window, stops, column.index), decimal)?;
             let series = column.series.get(meter.map_or(&[], |meter| cell(window, stops, meter)))?;
-            let written = cell(window, stops, time);
-            let time = self.times.parse(written, None, &mut self.learnt.date_order).ok()?;
-            let Ok(Local::Once(time)) = self.place(time, is_utc, written) else { return None };
+            let time =
+                match self.times.parse(cell(window, stops, time), None, &mut self.learnt.date_order).ok()? {
+                    Time::Instant(time) => time,
+                    Time::Wall(wall) if let Local::Once(time) = self.local(wall, is_utc) => time,
+                    Time::Wall(_) => return None,
+                };
+            if !TIME_RANGE.contains(&time) {
+                return None;
+            }
             let ([b'\n', after @ ..] | [b'\r', b'\n', after @ ..]) = &rest[length..] else { return None };
             sink.rows.push(series, time, value, Flags::empty());
             rest = after;

@@ -66,7 +66,7 @@ pub struct Rows {
 }
 
 impl Rows {
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, series: SeriesId, time: Millis, value: f64, flags: Flags) {
         self.series.push(series);
         self.times.push(time);

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use wattmesh_formats::meter_name;
-use wattmesh_protocol::Millis;
+use wattmesh_protocol::{Millis, sort};
 
 use super::file::Followed;
 
@@ -19,7 +19,7 @@ pub fn oldest_first(files: &[Followed], now: Millis) -> Vec<usize> {
         let time = newest.entry(words.clone()).or_default();
         *time = files[*index].stamp.map(|stamp| stamp.modified).max(*time);
     }
-    named.sort_by(|a, b| (newest[&a.0.0], a).cmp(&(newest[&b.0.0], b)));
+    sort::by(&mut named, |a, b| (newest[&a.0.0], a).cmp(&(newest[&b.0.0], b)));
     named.into_iter().map(|(_, index)| index).collect()
 }
 

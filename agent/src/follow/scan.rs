@@ -1,12 +1,11 @@
 //! Keeps each bookmark with its content, finds new files, and forgets old ones.
 
-use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use wattmesh_protocol::{DAY, Millis, SECOND};
+use wattmesh_protocol::{DAY, Millis, SECOND, sort};
 
 use super::file::{Followed, IDLE};
 use super::identity::{Found, Identity, Stamp, is_rotated_name};
@@ -45,7 +44,7 @@ impl Follower {
         let mut neighbours = Neighbours::default();
         // A bookmark whose file was gone gets only what no other claims.
         let mut indexes: Vec<usize> = (0..self.files.len()).collect();
-        indexes.sort_by_key(|&index| self.files[index].mark.gone_since.is_some());
+        sort::by_key(&mut indexes, |&index| self.files[index].mark.gone_since.is_some());
         let mut truncated = Vec::new();
         for index in indexes {
             let file = &mut self.files[index];
@@ -81,7 +80,7 @@ impl Follower {
         self.forget_old(now, awaits_gzip);
 
         let mut new: Vec<_> = unclaimed.into_values().collect();
-        new.sort_by_cached_key(|(_, found)| (found.stamp.modified, Reverse(found.path.clone())));
+        sort::by(&mut new, |(_, a), (_, b)| (a.stamp.modified, &b.path).cmp(&(b.stamp.modified, &a.path)));
         for (source, found) in new {
             self.files.push(Followed::found(self.next_id, source, found));
             self.next_id += 1;

@@ -108,7 +108,7 @@ impl Keeper {
         let (end, most) =
             (self.logs.ends().readings, if selection.meter.is_some() { MAX_SEARCHED } else { MAX_SORTED });
         if end.items.saturating_sub(self.history.manifest().through.items) > most {
-            self.compact(end)?;
+            self.compact(end, &mut Tail::default())?;
         }
         loop {
             let (manifest, mut gaps) = (self.history.manifest(), Vec::new());
@@ -127,10 +127,9 @@ impl Keeper {
         }
     }
 
-    fn compact(&self, end: Cursor) -> Result<()> {
-        let mut spare = Tail::default();
+    fn compact(&self, end: Cursor, spare: &mut Tail) -> Result<()> {
         while self.history.manifest().through < end {
-            self.compact_some(end, &mut spare)?;
+            self.compact_some(end, spare)?;
         }
         Ok(())
     }
@@ -193,7 +192,7 @@ impl Keeper {
                 glance.max(backoff.after(Duration::ZERO))
             };
         }
-        self.note(self.finish());
+        self.note(self.finish(schedule.spare));
     }
 
     fn step(&self, schedule: &mut Schedule, go_on: &dyn Fn() -> bool) -> Result<()> {
@@ -208,7 +207,7 @@ impl Keeper {
         let has_news = end.items > through().items || end.offset > through().offset + EVENT_BYTES;
         schedule.waiting = has_news.then(|| schedule.waiting.unwrap_or_else(Instant::now));
         if schedule.waiting.is_some_and(|since| since.elapsed() >= Duration::from(self.settings.every)) {
-            self.compact(end)?;
+            self.compact(end, &mut schedule.spare)?;
             schedule.waiting = None;
         }
         while go_on() && self.compactor().merge(schedule.at_rest, go_on)? {}
@@ -229,10 +228,10 @@ impl Keeper {
         Ok(())
     }
 
-    fn finish(&self) -> Result<()> {
+    fn finish(&self, mut spare: Tail) -> Result<()> {
         let (end, started) = (self.logs.ends().readings, Instant::now());
         if end.items > self.history.manifest().through.items {
-            self.compact(end)?;
+            self.compact(end, &mut spare)?;
         }
         let go_on = || started.elapsed() < 2 * GLANCE;
         while go_on() && self.compactor().merge(Round::MAX, &go_on)? {}

@@ -67,7 +67,8 @@ pub struct Summary {
 
 impl Summary {
     pub fn of(key: Key, times: &[Millis]) -> Summary {
-        Summary { key, times: times.iter().min().copied().zip(times.iter().max().copied()) }
+        let widen = |(first, last): (Millis, Millis), &time| (first.min(time), last.max(time));
+        Summary { key, times: times.first().map(|&time| times.iter().fold((time, time), widen)) }
     }
 
     pub fn overlaps(&self, times: &Range<Millis>) -> bool {

@@ -83,6 +83,17 @@ impl Cadence {
         self.miss(gap)
     }
 
+    /// Takes the times that are on a step that it fully trusts, and says how many there were.
+    #[inline]
+    pub(super) fn keep(&mut self, times: impl Iterator<Item = Millis>) -> usize {
+        let is_settled = self.trust == MAX_TRUST && self.confirmations == 0 && self.before_leap.is_none();
+        let Some(mut newest) = self.newest.filter(|_| is_settled) else { return 0 };
+        let step = self.step;
+        let count = times.map_while(|time| is_near(time - newest, step).then(|| newest = time)).count();
+        self.newest = Some(newest);
+        count
+    }
+
     #[cold]
     fn miss(&mut self, gap: Millis) -> Beat {
         let was_punctual = self.is_punctual();

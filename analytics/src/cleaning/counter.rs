@@ -3,6 +3,7 @@
 //! A reading that falls, or leaps further than the meter could run, is held as suspect. If the total
 //! comes back, it was a glitch and costs nothing. If it goes on from there, the counter has moved.
 
+use libm::{log, pow};
 use serde::{Deserialize, Serialize};
 use wattmesh_protocol::{DAY, HOUR, MINUTE, Millis};
 
@@ -157,7 +158,7 @@ impl Counter {
     fn used_in_the_move(&self, before: Point, after: Point) -> f64 {
         let likely = 2.0 * self.peak * (after.time - before.time) as f64;
         let next_power =
-            |base: f64, unit: f64| base.powf((before.total / unit).log(base).floor() + 1.0) * unit;
+            |base: f64, unit: f64| pow(base, (log(before.total / unit) / log(base)).floor() + 1.0) * unit;
         let binary = [1.0, 0.1, 0.01, 0.001, 0.0001].map(|unit| next_power(2.0, unit));
         let wraps = binary
             .into_iter()

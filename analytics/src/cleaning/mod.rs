@@ -70,28 +70,62 @@ pub struct Cleaner {
 
 impl Cleaner {
     /// Adds a sample for each reading that is new. One that is late only beside a stray time counts as new.
-    pub fn clean(&mut self, series: &Series, run: &mut RunMut<'_>, samples: &mut Vec<Sample>) {
+    /// Returns the marks of what happened among them.
+    pub fn clean(&mut self, series: &Series, run: &mut RunMut<'_>, samples: &mut Vec<Sample>) -> Marks {
         // A column with such a name and no unit may be a register too.
         let may_count = series.unit.is_empty() && ["reading", "state"].contains(&&*series.channel);
         let kind =
             if may_count && series.kind == SeriesKind::Gauge { SeriesKind::Amount } else { series.kind };
         samples.reserve(run.times.len());
-        for (row, (time, value, flags)) in (0..).zip(run.iter()) {
-            if flags.contains(Flags::REPEATED)
-                || (flags.contains(Flags::LATE) && !self.cadence.goes_on_at(time))
-            {
-                continue;
+        let (mut row, mut all_marks) = (0, Marks::empty());
+        while row < run.times.len() {
+            all_marks |= self.take(kind, run, row, samples);
+            row += 1;
+            if kind == SeriesKind::Gauge && !self.is_counter() {
+                row += self.take_steady(run, row, samples);
             }
-            let beat = self.cadence.beat(time);
-            let is_usable = value.is_finite() && !flags.contains(Flags::OUT_OF_RANGE);
-            let value = if is_usable { value } else { f64::NAN };
-            let (holds_s, marks) = self.cadence.standing();
-            let mut sample = Sample { time, value, row, holds_s, marks };
-            if kind != SeriesKind::Gauge || beat != Beat::OnTime {
-                self.interpret(kind, beat, &mut sample, flags);
-            }
-            samples.push(sample);
         }
+        all_marks
+    }
+
+    #[inline]
+    fn take(
+        &mut self,
+        kind: SeriesKind,
+        run: &mut RunMut<'_>,
+        row: usize,
+        samples: &mut Vec<Sample>,
+    ) -> Marks {
+        let (time, value, flags) = (run.times[row], run.values[row], &mut run.flags[row]);
+        if flags.contains(Flags::REPEATED) || (flags.contains(Flags::LATE) && !self.cadence.goes_on_at(time))
+        {
+            return Marks::empty();
+        }
+        let beat = self.cadence.beat(time);
+        let is_usable = value.is_finite() && !flags.contains(Flags::OUT_OF_RANGE);
+        let value = if is_usable { value } else { f64::NAN };
+        let (holds_s, marks) = self.cadence.standing();
+        let mut sample = Sample { time, value, row: row as u32, holds_s, marks };
+        if kind != SeriesKind::Gauge || beat != Beat::OnTime {
+            self.interpret(kind, beat, &mut sample, flags);
+        }
+        samples.push(sample);
+        sample.marks
+    }
+
+    /// Most of a gauge's readings keep its step, and need only be copied. Says how many from `start` on do.
+    #[inline]
+    fn take_steady(&mut self, run: &RunMut<'_>, start: usize, samples: &mut Vec<Sample>) -> usize {
+        const DOUBTS: Flags = Flags::REPEATED.union(Flags::LATE).union(Flags::OUT_OF_RANGE);
+        let readings = run.times[start..].iter().zip(&run.values[start..]);
+        let sound = readings.clone().zip(&run.flags[start..]);
+        let sound = sound.take_while(|((_, value), flags)| value.is_finite() && !flags.intersects(DOUBTS));
+        let (count, (holds_s, marks)) =
+            (self.cadence.keep(sound.map(|((&time, _), _)| time)), self.cadence.standing());
+        let sample =
+            |(index, (&time, &value))| Sample { time, value, row: (start + index) as u32, holds_s, marks };
+        samples.extend(readings.take(count).enumerate().map(sample));
+        count
     }
 
     fn interpret(&mut self, kind: SeriesKind, beat: Beat, sample: &mut Sample, flags: &mut Flags) {

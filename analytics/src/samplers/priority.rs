@@ -62,8 +62,9 @@ impl PerSeries for Priority {
             // least (1 − u)/w, so most readings lose before the root is taken.
             let shortfall: f64 = urn.random.random();
             if shortfall <= count * f64::from_bits(urn.candidates.bar().min(1f64.to_bits())) {
-                let ticket = if count == 1.0 { shortfall } else { 1.0 - (1.0 - shortfall).powf(1.0 / count) }
-                    .to_bits();
+                let ticket =
+                    if count == 1.0 { shortfall } else { 1.0 - libm::pow(1.0 - shortfall, 1.0 / count) }
+                        .to_bits();
                 urn.candidates.offer(self.size.get(), ticket, || run.get(index));
             }
             if self.window.is_full(&urn.progress) {

@@ -176,7 +176,7 @@ pub fn day_number(cell: &[u8]) -> Option<f64> {
 #[inline(always)]
 pub fn unix(cell: &[u8]) -> Option<Millis> {
     let (head, tail) = cell.split_first_chunk()?;
-    let mut whole = eight_digits(*head)?;
+    let mut whole = number::eight_digits(*head)?;
     let mut digits = 8;
     for byte in tail.iter().take(11).take_while(|byte| byte.is_ascii_digit()) {
         whole = whole * 10 + u64::from(byte - b'0');
@@ -193,19 +193,6 @@ pub fn unix(cell: &[u8]) -> Option<Millis> {
         18 | 19 => Some((whole / 1_000_000) as Millis),
         _ => None,
     }
-}
-
-/// Adds neighbouring digits in pairs, then fours, then eights, within one word.
-#[inline(always)]
-fn eight_digits(bytes: [u8; 8]) -> Option<u64> {
-    const EACH: u64 = u64::from_le_bytes([1; 8]);
-    let digits = u64::from_le_bytes(bytes) ^ (EACH * u64::from(b'0'));
-    if (digits | digits.wrapping_add(EACH * 6)) & (EACH * 0xf0) != 0 {
-        return None;
-    }
-    let pairs = (digits * 10 + (digits >> 8)) & 0x00ff_00ff_00ff_00ff;
-    let fours = (pairs * 100 + (pairs >> 16)) & 0x0000_ffff_0000_ffff;
-    Some((fours & 0xffff) * 10_000 + (fours >> 32))
 }
 
 #[cfg(test)]

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::Deserialize;
-use wattmesh_protocol::SeriesKind;
+use wattmesh_protocol::{SeriesKind, sort};
 
 use super::value::{Encoding, Order, Sentinel, Type};
 use crate::live::decimal::Decimal;
@@ -176,7 +176,7 @@ pub struct Map {
 
 impl Map {
     fn new(mut registers: Vec<Register>, limit: u16, max_gap: u16) -> Map {
-        registers.sort_by_key(|register| (register.function, register.address, register.end()));
+        sort::by_key(&mut registers, |register| (register.function, register.address, register.end()));
         let mut map = Map { registers, runs: Vec::new() };
         for (index, next) in map.registers.iter().enumerate() {
             let joins = map.runs.last().map(|run| map.request(run)).is_some_and(|request| {

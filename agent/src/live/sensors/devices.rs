@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use wattmesh_protocol::sort;
 
 use super::sysfs::{self, Sample};
 use super::{hwmon, iio, one_wire};
@@ -55,7 +56,7 @@ impl Family {
             Some(Device { name: name?, folder, family: self })
         };
         let mut devices: Vec<_> = sysfs::entries(root)?.into_iter().filter_map(device).collect();
-        devices.sort_by(|a, b| a.name.cmp(&b.name));
+        sort::by(&mut devices, |a, b| a.name.cmp(&b.name));
         Ok(devices)
     }
 }

@@ -7,7 +7,7 @@ use wattmesh_protocol::{DAY, HOUR, Millis};
 
 use super::hours::Hour;
 use crate::detect::Scene;
-use crate::detect::days::{quantile, quiet_level, remember, weekday};
+use crate::detect::days::{medians, quantile, quiet_level, remember, weekday};
 use crate::{Band, Vote};
 
 /// Whole days needed for a baseline.
@@ -160,8 +160,8 @@ fn alike<'a>(
 }
 
 fn expect(days: &[Day], number: i64) -> [Brief; 24] {
-    let days: Vec<&Day> = alike(days.iter(), number).collect();
-    std::array::from_fn(|hour| Brief::new(quantile(days.iter().map(|day| day.hours[hour].get()), 0.5) as f32))
+    let days: Vec<_> = alike(days.iter(), number).map(|day| day.hours.map(Brief::get)).collect();
+    medians(&days).map(Brief::new)
 }
 
 impl Today {

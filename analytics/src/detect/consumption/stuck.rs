@@ -149,7 +149,7 @@ impl Stuck {
         // A run that had an alert counts only if one comes on most days.
         let habit = quantile(days().map(length_of), 0.5);
         let longest = if rests >= 3 { CLOSURE } else { (2.0 * healthy.max(habit)) as Millis * MINUTE };
-        (longest, CHANCE.log(chance) as u32)
+        (longest, (libm::log(CHANCE) / libm::log(chance)) as u32)
     }
 }
 

@@ -20,7 +20,7 @@ pub struct Errors {
 impl Errors {
     /// Welford's update, after multiplying what was learned so far by `keep`.
     pub fn learn(&mut self, size: f64, keep: f64) {
-        let (log, before) = (size.ln(), self.mean);
+        let (log, before) = (libm::log(size), self.mean);
         self.weight = self.weight * keep + 1.0;
         self.mean += (log - before) / self.weight;
         self.squares = self.squares * keep + (log - before) * (log - self.mean);
@@ -30,7 +30,7 @@ impl Errors {
     /// The size above which the density is below `epsilon`. Unusually small errors are no anomaly.
     pub fn tolerance(&self, epsilon: f64) -> f64 {
         let sigma = (self.squares / (self.weight - 1.0)).sqrt().clamp(SIGMA.0, SIGMA.1);
-        (self.mean + sigma * (-2.0 * (epsilon * sigma * TAU.sqrt()).ln()).sqrt()).exp()
+        libm::exp(self.mean + sigma * (-2.0 * libm::log(epsilon * sigma * TAU.sqrt())).sqrt())
     }
 }
 

@@ -97,7 +97,7 @@ impl Parx {
             fits.past.record(hour.start, hour.mean);
             return None;
         };
-        let (terms, keep) = (regression.terms(days, celsius), (-DAY as f64 / self.memory.0 as f64).exp());
+        let (terms, keep) = (regression.terms(days, celsius), libm::exp(-DAY as f64 / self.memory.0 as f64));
         let coefficients = (regression.days >= WARM_UP).then(|| regression.coefficients()).flatten();
         let expected = coefficients.map(|fit| fit.dot(&terms)).filter(|expected| expected.is_finite());
         let forecast = expected

@@ -20,10 +20,12 @@ pub struct Window {
     departures: u32,
 }
 
+/// Packed, since sixty of them are a quarter of a series' memory.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[repr(Rust, packed(4))]
 struct Bucket {
     start: Millis,
-    count: f64,
+    count: u32,
     mean: f64,
     /// Squared distances from `mean`, summed.
     spread: f64,
@@ -43,10 +45,10 @@ impl Sums {
     /// Adds a bucket, or with a `sign` of −1 takes it away.
     #[inline]
     fn add(&mut self, bucket: &Bucket, sign: f64) {
-        let distance = bucket.mean - self.pivot;
-        self.count += sign * bucket.count;
-        self.distances += sign * bucket.count * distance;
-        self.squares += sign * (bucket.spread + bucket.count * distance * distance);
+        let (count, distance) = (f64::from(bucket.count), bucket.mean - self.pivot);
+        self.count += sign * count;
+        self.distances += sign * count * distance;
+        self.squares += sign * (bucket.spread + count * distance * distance);
         if self.squares > self.peak_squares {
             self.peak_squares = self.squares;
         }
@@ -81,7 +83,7 @@ impl Window {
     #[inline]
     pub fn slide(&mut self, sums: &mut Sums, cutoff: Millis, least: f64) {
         while let Some(oldest) =
-            self.buckets.pop_front_if(|b| b.start < cutoff && sums.count - b.count >= least)
+            self.buckets.pop_front_if(|b| b.start < cutoff && sums.count - f64::from(b.count) >= least)
         {
             sums.add(&oldest, -1.0);
             self.departures += 1;
@@ -94,12 +96,12 @@ impl Window {
 
     #[inline]
     pub fn push(&mut self, sums: &mut Sums, time: Millis, value: f64, bucket_width: Millis) {
-        let reading = Bucket { start: time, count: 1.0, mean: value, spread: 0.0 };
+        let reading = Bucket { start: time, count: 1, mean: value, spread: 0.0 };
         match self.buckets.back_mut() {
-            Some(newest) if time - newest.start < bucket_width => {
+            Some(newest) if time - newest.start < bucket_width && newest.count < u32::MAX => {
                 let distance = value - newest.mean;
-                newest.count += 1.0;
-                newest.mean += distance / newest.count;
+                newest.count += 1;
+                newest.mean += distance / f64::from(newest.count);
                 newest.spread += distance * (value - newest.mean);
             }
             Some(_) => self.buckets.push_back(reading),

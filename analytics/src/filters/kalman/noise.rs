@@ -49,8 +49,9 @@ pub fn by_likelihood_since(readings: &[f64], before: Noise) -> Noise {
 }
 
 fn best_near(readings: &[f64], near: Noise, step: f64) -> (Noise, usize) {
-    let centre = (near.q / near.r).ln();
-    let ratios = std::array::from_fn(|lane| (centre + step * (lane as f64 - 3.5)).clamp(-14.0, 14.0).exp());
+    let centre = libm::log(near.q / near.r);
+    let ratios =
+        std::array::from_fn(|lane| libm::exp((centre + step * (lane as f64 - 3.5)).clamp(-14.0, 14.0)));
     let fits = fit(readings, ratios);
     let lane = (0..LANES).min_by(|&a, &b| fits[a].0.total_cmp(&fits[b].0)).unwrap_or(0);
     (Noise { q: ratios[lane] * fits[lane].1, r: fits[lane].1 }, lane)
@@ -74,11 +75,11 @@ fn fit(readings: &[f64], ratios: [f64; LANES]) -> [(f64, f64); LANES] {
                 products[lane] *= inverse;
             }
         }
-        (0..LANES).for_each(|lane| logs[lane] -= products[lane].ln());
+        (0..LANES).for_each(|lane| logs[lane] -= libm::log(products[lane]));
     }
     let count = rest.len().max(1) as f64;
     std::array::from_fn(|lane| {
         let r = (squares[lane] / count).max(LEAST);
-        (count * r.ln() + logs[lane], r)
+        (count * libm::log(r) + logs[lane], r)
     })
 }
