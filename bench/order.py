@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Writes agent/order.ld from the functions that an agent runs. See docs/performance.md."""
+"""Writes agent/order.ld from the functions that an agent runs. See docs/developing.md."""
 
 import argparse
 import re
@@ -92,13 +92,13 @@ def patterns(wanted: set[str], unwanted: list[str]) -> list[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("agent", type=Path, help="a release with its symbols")
     parser.add_argument("others", type=Path, help="a folder with the other three programs")
+    parser.add_argument("agents", type=Path, nargs="+", help="releases with their symbols")
     arguments = parser.parse_args()
-    agent, others = arguments.agent.resolve(), arguments.others.resolve()
-    left, text = stems(re.findall(r" [tT] (\S+)", subprocess.check_output(["nm", agent], text=True))), HEAD
+    agents, others = [agent.resolve() for agent in arguments.agents], arguments.others.resolve()
+    left, text = stems(re.findall(r" [tT] (\S+)", subprocess.check_output(["nm", *agents], text=True))), HEAD
     for use in (with_a_gateway, after_an_outage, with_alerts_and_a_restart, alone_with_home_assistant):
-        new = functions_run(use, agent, others) & left
+        new = {stem for agent in agents for stem in functions_run(use, agent, others)} & left
         left -= new
         lines = "".join(f"*(.text*.{start}*)\n" for start in patterns(new, sorted(left)))
         unseen = UNSEEN if use == with_a_gateway else ""

@@ -2,25 +2,26 @@
 
 mod disk;
 mod overflow;
+mod start;
+mod tally;
 mod time;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use log::info;
 use tokio::sync::watch;
 use wattmesh_analytics::Plan;
 use wattmesh_monitor::weather::Thermometer;
-use wattmesh_monitor::{Attention, Change, Step};
-use wattmesh_node::clock::{self, Kept};
-use wattmesh_node::disk::Consumer;
-use wattmesh_node::metrics::{Counter, Gauge, Metrics};
-use wattmesh_node::outbox::{Outbox, Pickup};
+use wattmesh_monitor::{Attention, Change};
+use wattmesh_node::clock;
+use wattmesh_node::outbox::Outbox;
 use wattmesh_protocol::frame::Standing;
-use wattmesh_protocol::{Alert, AlertKind, Findings, HOUR, Pace, Rate, Rows, SECOND, Scope, Series};
+use wattmesh_protocol::{Alert, AlertKind, HOUR, Pace, Rate, Rows, SECOND, Scope, Series};
 
-use self::disk::{Card, tolerate};
+use self::disk::Card;
+use self::tally::Tally;
 use self::time::Watch;
 use crate::Config;
 use crate::batcher::{Batcher, Sealed};
@@ -36,8 +37,6 @@ use crate::uplink::Latest;
 const SHARE_FOR_FILES: f64 = 0.75;
 /// The alerts that it raises about itself, and resolves itself.
 const OWN_KINDS: [AlertKind; 3] = [AlertKind::SpoolFull, AlertKind::DiskFault, AlertKind::WrongClock];
-/// Some sixty thousand alerts.
-const OUTBOX_BYTES: u64 = 16 << 20;
 
 pub struct Recorder {
     name: Arc<str>,
@@ -63,123 +62,7 @@ pub struct Recorder {
     watch: Watch,
 }
 
-struct Tally {
-    read: Counter,
-    outliers: Counter,
-    thinned: Counter,
-    unsent: Counter,
-    shed: Counter,
-    shed_alerts: Counter,
-    quiet_outliers: Counter,
-    backlog: Gauge,
-    spool_bytes: Gauge,
-    disk_fault: Gauge,
-    clock_error: Gauge,
-}
-
-impl Tally {
-    fn new(metrics: &Metrics) -> Tally {
-        Tally {
-            read: metrics.add("readings_read", "Readings taken from the sources"),
-            outliers: metrics.add("outliers", "Readings flagged as outliers"),
-            thinned: metrics.dropped("readings", "thinned"),
-            unsent: metrics.dropped("readings", "no_gateway"),
-            shed: metrics.dropped("readings", "spool_full"),
-            shed_alerts: metrics.dropped("alerts", "spool_full"),
-            quiet_outliers: metrics.dropped("outlier_messages", "series_rate"),
-            backlog: metrics.add("spool_readings", "Readings that wait for an acknowledgement"),
-            spool_bytes: metrics.add("spool_bytes", "The size of the spool"),
-            disk_fault: metrics.add("disk_fault", "1 while the disk is full, read-only or failing"),
-            clock_error: metrics
-                .add("clock_error_seconds", "How far the device's clock is known to be ahead"),
-        }
-    }
-}
-
 impl Recorder {
-    pub fn open(config: &Config, name: Arc<str>, metrics: &Metrics) -> Result<(Recorder, Consumer, Pickup)> {
-        let mut card = Card::open(config, &name)?;
-        let (mut outbox, pickup) =
-            Outbox::open_hardy(&config.state_dir.join("outbox"), OUTBOX_BYTES, metrics)?;
-        let (mut spool, consumer, monitor, mut bookmarks) = Spool::open(&config.state_dir, &config.spool)?;
-        tolerate(card.mend(&mut spool, &mut outbox))?;
-        ensure!(
-            !config.stands_alone() || spool.backlog() == 0,
-            "{} readings in {} still wait for a gateway; set `gateways` again, or delete that folder",
-            spool.backlog(),
-            config.state_dir.join("spool").display(),
-        );
-        let is_new = monitor.is_none();
-        let mut batcher = Batcher::new(
-            monitor.unwrap_or_default(),
-            name.clone(),
-            config.batch.interval.0,
-            wattmesh_node::random(),
-        );
-        let home = config.home_assistant.as_ref();
-        batcher.home =
-            home.map(|home| HomeAssistant::open(home, name.clone(), &config.state_dir)).transpose()?;
-        // With no checkpoint, the record that has the plan may be gone too.
-        let plan = config.plan()?;
-        let first_plan = batcher.monitor.retune(plan.clone(), config.tier()).filter(|_| is_new);
-        first_plan.iter().for_each(|plan| batcher.apply(plan.clone()));
-        let (mut remembered, mut kept) = (spool.firing.clone(), Kept::default());
-        spool.replay(|record, end| {
-            remembered.track(&batcher.replay(&record)?);
-            batcher.home.iter().for_each(|home| home.settle(remembered.0.values()));
-            bookmarks = record.state.map_or(std::mem::take(&mut bookmarks), |state| state.bookmarks);
-            kept = record.clock.unwrap_or(std::mem::take(&mut kept));
-            bookmarks.apply(record.moves);
-            let mut findings = Findings::default();
-            record.batches.into_iter().for_each(|batch| findings.append(batch.findings));
-            if outbox.has(end) { Ok(()) } else { outbox.post(end, findings) }
-        })?;
-        outbox.dispatch()?;
-        let stopped = kept.last;
-        clock::keep(kept);
-        let now = clock::now();
-        // No stage would ever resolve what the stages have forgotten.
-        for alert in spool.firing.0.values().filter(|alert| !OWN_KINDS.contains(&alert.kind)) {
-            if !remembered.0.contains_key(&alert.id) {
-                batcher.raise(alert.clone().resolved(alert.revised));
-            }
-        }
-
-        let is_remembered = |alert: &&Alert| remembered.0.contains_key(&alert.id);
-        let intake = Intake::new(spool.firing.0.values().filter(is_remembered).cloned(), metrics);
-        let mut recorder = Recorder {
-            name,
-            stands_alone: config.stands_alone(),
-            sources: Sources::new(config, bookmarks, metrics),
-            intake,
-            batcher,
-            spool,
-            standing: watch::Sender::new(Standing::behind(config.batch.interval)),
-            latest: Latest::default(),
-            outbox,
-            thermometer: Thermometer::start(config.weather.clone(), config.mqtt.as_ref(), metrics)?,
-            attention: Attention::default(),
-            rows: Rows::default(),
-            moves: Moves::default(),
-            has_live_readings: false,
-            is_waiting: false,
-            full_notes: Pace::default(),
-            tally: Tally::new(metrics),
-            card,
-            watch: Watch::new(now),
-        };
-        recorder.latest.track(recorder.spool.firing.0.values());
-        recorder.settle();
-        recorder.seal()?;
-        recorder.change(first_plan)?;
-        if stopped > now.utc + clock::TOLERANCE {
-            recorder.step(Step { from: stopped, to: now.utc })?;
-        }
-        recorder.retune(config, plan)?;
-        recorder.read_weather()?;
-        Ok((recorder, consumer, pickup))
-    }
-
     /// Up to 10,000 of those that it has had.
     pub fn meters(&self, retired: &[String]) -> BTreeSet<Arc<str>> {
         let mut meters = BTreeSet::new();

@@ -33,7 +33,7 @@ pub fn run(pipeline: Pipeline, sources: &[Source], tour: &mut Tour) -> Result<Ou
         let mut visit = tour.open(&source.path, &source.hints);
         while let Some(open) = visit {
             let (mut parcel, known, edits) = (to_fill.recv()?, catalog.len(), catalog.edits());
-            visit = tour.step(open, &mut catalog, &mut parcel.rows, CHUNK);
+            visit = tour.step(open, &mut catalog, &mut parcel.rows, chunk(known));
             let mut ids: Vec<_> = (known as u32..catalog.len() as u32).map(SeriesId).collect();
             if catalog.edits() != edits {
                 ids.extend(parcel.rows.iter().map(|(id, ..)| id));
@@ -47,6 +47,11 @@ pub fn run(pipeline: Pipeline, sources: &[Source], tour: &mut Tour) -> Result<Ou
     }
     drop(filled);
     judging.join().expect("a panic ends the process")
+}
+
+/// With many series, each is long out of the processor's cache when its turn comes. So a turn takes several readings.
+fn chunk(series: usize) -> usize {
+    (8 * series).clamp(CHUNK, 1 << 21)
 }
 
 fn judge(

@@ -1,8 +1,10 @@
-//! The packaged ARM agents, emulated, with this machine's gateway and aggregator.
+//! The ARM packages, emulated, with this machine's gateway and aggregator.
 
 use std::fs;
 
-use wattmesh_tests::{Mesh, Process, Reading, assert_same, installed, readings, shared_data, until};
+use wattmesh_tests::{
+    Mesh, Process, Reading, assert_same, installed, program, readings, shared_data, succeeds, until,
+};
 
 use crate::{package, unpack};
 
@@ -55,6 +57,20 @@ fn delivers_real_readings(arch: &str, emulator: &str, libraries: &str) {
 #[ignore = "needs the packages: run .ci/release"]
 fn the_arm64_agent_delivers_real_readings_bit_for_bit() {
     delivers_real_readings("arm64", "qemu-aarch64", "/usr/aarch64-linux-gnu");
+}
+
+#[test]
+#[ignore = "needs the packages: run .ci/release"]
+fn the_arm64_command_finds_the_same_alerts() {
+    let Some((file, mut emulated)) = shared_data("umass/Apt1_2015.csv").zip(installed("qemu-aarch64")) else {
+        return;
+    };
+    let (root, arguments) =
+        (unpack(&package("wattmesh", "arm64")), ["detect", "--format", "jsonl", "--timezone", ZONE]);
+    emulated.args(["-L", "/usr/aarch64-linux-gnu"]).arg(root.path().join("usr/bin/wattmesh"));
+    let alerts = succeeds(emulated.args(arguments).arg(&file));
+    assert!(!alerts.is_empty());
+    assert_eq!(alerts, succeeds(program("wattmesh").args(arguments).arg(&file)));
 }
 
 #[test]
