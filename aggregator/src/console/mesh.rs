@@ -13,7 +13,7 @@ use wattmesh_protocol::fleet::Uptake;
 
 use super::frame::Page;
 use super::parts::{empty, heading};
-use super::survey::{Survey, ask};
+use super::survey::{Survey, ask, lingering};
 use super::visit::Visit;
 use crate::api::Shared;
 use crate::api::fleet::{AgentContact, AgentList, AgentsFilter, GatewayContact};
@@ -25,11 +25,12 @@ use crate::layout::HOME;
 const ROWS: usize = 50;
 
 pub async fn page(State(hub): Shared, visit: Visit, Query(filter): Query<AgentsFilter>) -> Page {
-    let (survey, listed) = tokio::join!(Survey::of(&hub), ask(&hub, HOME, ListAgents(filter.clone(), ROWS)));
+    let (survey, lingering, listed) =
+        tokio::join!(Survey::of(&hub), lingering(&hub), ask(&hub, HOME, ListAgents(filter.clone(), ROWS)));
     let register = hub.fleet.register.borrow();
     let content = html! {
         (heading("Mesh", "Readings go from agents through gateways to the aggregator's nodes.", html! {}))
-        div #figures .stack data-live { (survey.notices()) @if survey.home().is_some() { (figures(&survey)) } }
+        div #figures .stack data-live { (survey.notices()) @if survey.home().is_some() { (figures(&survey, &register, lingering)) } }
         section.card {
             div.heading {
                 h2 { "Agents" }
@@ -50,9 +51,10 @@ pub async fn page(State(hub): Shared, visit: Visit, Query(filter): Query<AgentsF
     visit.page("Mesh", content)
 }
 
-fn figures(survey: &Survey) -> Markup {
-    let (agents, offline) = (survey.total(|one| one.agents), survey.total(|one| one.agents_offline));
-    let (gateways, lost) = (survey.total(|_| 1), survey.total(|one| one.offline.into()));
+fn figures(survey: &Survey, register: &Register, lingering: u64) -> Markup {
+    let (agents, offline) = survey.agents(lingering);
+    let is_lost = |one: &GatewayContact| one.offline || register.is_revoked(Role::Gateway, &one.name);
+    let (gateways, lost) = (survey.total(|_| 1), survey.total(|one| is_lost(one).into()));
     let troubled = survey.home().map_or(0, |home| home.troubled_agents as u64);
     let dropped = survey.total(|one| one.dropped);
     html! {

@@ -15,7 +15,7 @@ use super::frame::Page;
 use super::graph::{BINS, Window, graph};
 use super::meters::no_readings;
 use super::parts::{empty, heading};
-use super::survey::{Survey, ask};
+use super::survey::{Survey, ask, lingering};
 use super::visit::Visit;
 use crate::api::{Failure, Shared};
 use crate::hub::Hub;
@@ -56,7 +56,8 @@ impl Attention {
 
 pub async fn page(State(hub): Shared, visit: Visit, Query(window): Query<Window>) -> Result<Page, Failure> {
     let loads = join_all(hub.layout.with_readings().map(|partition| ask(&hub, partition, ShowLoad)));
-    let (survey, attention, loads) = tokio::join!(Survey::of(&hub), Attention::of(&hub), loads);
+    let (survey, lingering, attention, loads) =
+        tokio::join!(Survey::of(&hub), lingering(&hub), Attention::of(&hub), loads);
     let levels = sum_loads(loads.into_iter().flatten());
     let is_new = survey.0.iter().all(|share| share.as_ref().is_ok_and(|share| share.meters == 0));
     let kinds = attention.iter().flat_map(|attention| attention.found.counts.keys().map(|class| class.kind));
@@ -64,7 +65,7 @@ pub async fn page(State(hub): Shared, visit: Visit, Query(window): Query<Window>
         (heading("Overview", "This page keeps itself up to date.", html! {}))
         div #overview .stack data-live {
             (survey.notices())
-            (figures(&visit, &survey, attention.as_ref().ok(), levels.last()))
+            (figures(&visit, &survey, lingering, attention.as_ref().ok(), levels.last()))
             @if is_new && attention.as_ref().is_ok_and(|attention| attention.all == 0) {
                 section.card { (no_readings()) }
             } @else {
@@ -86,8 +87,14 @@ fn unit_for(kilowatts: f64) -> (&'static str, f64) {
     }
 }
 
-fn figures(visit: &Visit, survey: &Survey, attention: Option<&Attention>, load: Option<&Level>) -> Markup {
-    let (agents, offline) = (survey.total(|one| one.agents), survey.total(|one| one.agents_offline));
+fn figures(
+    visit: &Visit,
+    survey: &Survey,
+    lingering: u64,
+    attention: Option<&Attention>,
+    load: Option<&Level>,
+) -> Markup {
+    let (agents, offline) = survey.agents(lingering);
     let backlog = survey.total(|one| one.backlog);
     let unknown = || html! { b.faint { "–" } small { "not available" } };
     html! {

@@ -1,5 +1,6 @@
 //! How every partition stands, as far as it answers. Pages that tell of trouble must not fail with it.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,18 +8,36 @@ use futures_util::future::join_all;
 use maud::{Markup, html};
 use tokio::time::timeout;
 use wattmesh_analytics::wording::counted;
+use wattmesh_node::identity::Role;
 
-use crate::api::fleet::GatewayContact;
-use crate::hub::views::{Glance, Share};
+use crate::api::fleet::{AgentsFilter, GatewayContact};
+use crate::hub::views::{Glance, ListAgents, Share};
 use crate::hub::{Call, Hub};
 use crate::layout::HOME;
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(2);
+/// Only so many are looked up. Those that were revoked before them are soon offline, if they are not yet.
+const LATEST_REVOKED: usize = 100;
 
 /// The answer, or why there is none.
 pub async fn ask<C: Call>(hub: &Arc<Hub>, partition: u8, call: C) -> Result<C::Reply, String> {
     let answer = timeout(ANSWER_WITHIN, hub.call(partition, call)).await;
     answer.or(Err("it does not answer"))?.map_err(|unavailable| unavailable.cause)
+}
+
+/// How many agents are revoked, and have not been missed for long enough to be offline.
+pub async fn lingering(hub: &Arc<Hub>) -> u64 {
+    let mut revoked: Vec<_> = (hub.fleet.register.borrow().revoked.iter())
+        .filter(|((role, _), _)| *role == Role::Agent)
+        .map(|((_, name), change)| (Reverse(change.number), name.clone()))
+        .collect();
+    revoked.sort_unstable();
+    let lingers = revoked.into_iter().take(LATEST_REVOKED).map(|(_, name)| async move {
+        let filter = AgentsFilter { search: Some(name.to_string()), ..AgentsFilter::default() };
+        let found = ask(hub, HOME, ListAgents(filter, 1)).await;
+        found.is_ok_and(|found| found.agents.iter().any(|agent| agent.name == name && !agent.offline))
+    });
+    join_all(lingers).await.into_iter().map(u64::from).sum()
 }
 
 /// By partition.
@@ -44,6 +63,12 @@ impl Survey {
     /// Over all agents.
     pub fn total(&self, count: impl Fn(&GatewayContact) -> u64) -> u64 {
         self.gateways().iter().map(count).fold(0, u64::saturating_add)
+    }
+
+    /// How many agents there are, and how many of them are offline or [`lingering`].
+    pub fn agents(&self, lingering: u64) -> (u64, u64) {
+        let agents = self.total(|one| one.agents);
+        (agents, agents.min(self.total(|one| one.agents_offline) + lingering))
     }
 
     /// What is wrong with the aggregator itself.

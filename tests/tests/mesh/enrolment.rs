@@ -24,6 +24,13 @@ fn shown_as_revoked(mesh: &Mesh) -> usize {
     Api::as_admin(&mesh.aggregator).call("GET /mesh").text.matches(">revoked<").count()
 }
 
+/// The figure in one of a page's tiles.
+fn shown_as_online(mesh: &Mesh, page: &str, tile: &str) -> usize {
+    let text = Api::as_admin(&mesh.aggregator).call(&format!("GET {page}")).text;
+    let figure = text.split_once(tile).unwrap().1.split_once("<b").unwrap().1;
+    figure.split(['>', '<']).nth(1).unwrap().trim().parse().unwrap()
+}
+
 /// An enrolled agent that has yet to start, with three meters.
 pub fn device(mesh: &mut Mesh, folder: &str, token: &str) -> (Node, Meters) {
     succeeds(&mut redeem(mesh, folder, token));
@@ -153,9 +160,12 @@ fn revoking_an_agent_cuts_it_off_for_good_also_from_its_sites_broker() {
     mesh.assert_stores(&meters.written);
     subscriber.assert_spikes(&meters.spikes);
     let (stored, published) = (meters.written.len(), meters.spikes.clone());
+    let online = |mesh: &Mesh| ["/", "/mesh"].map(|page| shown_as_online(mesh, page, "Agents online"));
+    until_equal("the tiles to count it", [1, 1], || online(&mesh));
 
     mesh.run(&["revoke", "agent", "agent"]);
     mesh.agent.process().wait_for_log("has been revoked");
+    until_equal("the tiles to leave it out", [0, 0], || online(&mesh));
     meters.write_spikes(1);
     until("the spike", || mesh.agent.metric("readings_read_total") == meters.written.len());
     mesh.tiers().into_iter().for_each(Node::kill);
@@ -188,6 +198,7 @@ fn a_new_device_under_an_old_name_shuts_the_old_one_out_and_so_does_revoking_a_g
     });
     until("the agent to be cut off", || successor.metric("uplink_connected") == 0);
     until_equal("the console to say so", 1, || shown_as_revoked(&mesh));
+    assert_eq!(shown_as_online(&mesh, "/mesh", "Gateways online"), 0);
 }
 
 #[cfg(feature = "kafka")]
