@@ -35,7 +35,11 @@ pub struct Home {
 
 impl Home {
     pub fn hear(&mut self, Word { sender, mut testimony, clashes, accounts, ahead }: Word, news: &mut News) {
-        ahead.into_iter().for_each(|alert| self.desk.take_ahead(alert, news));
+        for alert in ahead {
+            if !(alert.is_firing() && self.watch.is_explained(&self.shelf.atlas.read().grids, &alert)) {
+                self.desk.take_ahead(alert, news);
+            }
+        }
         let correlator = match sender.filter(|sender| Origin::of(sender) == Origin::Replay) {
             Some(replay) => self.replays.entry(replay).or_default(),
             None => {

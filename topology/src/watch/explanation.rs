@@ -15,7 +15,7 @@ const ALMOST_NOTHING: f64 = 0.05;
 
 impl Watch {
     /// Whether an outage or switching accounts for all of the alert so far.
-    pub(super) fn is_explained(&mut self, grids: &Grids, alert: &Alert) -> bool {
+    pub fn is_explained(&mut self, grids: &Grids, alert: &Alert) -> bool {
         let Watch { meters, outages, tracer, newest, .. } = self;
         let (scene, names) = (&mut Scene { grids, meters, tracer }, meters_of(alert));
         let is_explained = |name: &str| {
