@@ -33,7 +33,7 @@ pub struct Level {
     pub nodes: Vec<Node>,
     /// Those with a telling spell of the same time, and that spell.
     pub witnesses: BTreeMap<Arc<str>, Spell>,
-    /// Meters that are unheard because of one agent count once.
+    /// Meters that are unheard because of one agent count once, and zeros out of habit only beside other zeros.
     voices: usize,
     /// The witnesses, and those that might have been so anyway.
     pub dark: BTreeSet<Arc<str>>,
@@ -108,6 +108,8 @@ impl Seed {
     ) -> Option<Level> {
         let (mut level, mut agents) = (Level { nodes: vec![nodes[0]], ..Level::default() }, BTreeSet::new());
         let mut has_meters_below = vec![false; nodes.len()];
+        // For each witness that still reports, whether it often reads so.
+        let mut habits = Vec::new();
         for (place, &node) in nodes.iter().enumerate().rev() {
             let (is_feeder, has_meters) = (has_meters_below[place], grid.meters(node).next().is_some());
             level.is_feeder = is_feeder && has_meters;
@@ -125,8 +127,10 @@ impl Seed {
                     }
                     // A feeder also reads zero when the cut is below it.
                     Verdict::Witness(spell) if !is_feeder || matches!(spell.sign, Sign::Unheard(_)) => {
-                        let is_echo = matches!(spell.sign, Sign::Unheard(alert) if !agents.insert(alert));
-                        level.voices += usize::from(!is_echo);
+                        match spell.sign {
+                            Sign::Unheard(alert) => _ = agents.insert(alert),
+                            _ => habits.push(meter.is_some_and(|meter| meter.is_habit(spell))),
+                        }
                         level.witnesses.insert(name.clone(), spell.clone());
                     }
                     Verdict::Witness(_) | Verdict::Dark => {}
@@ -134,6 +138,7 @@ impl Seed {
                 level.dark.insert(name.clone());
             }
         }
+        level.voices = agents.len() + if habits == [true] { 0 } else { habits.len() };
         Some(level)
     }
 

@@ -83,6 +83,12 @@ impl Meter {
         self.newest() >= Some(times.end) && !self.spells.iter().any(overlaps)
     }
 
+    /// Whether the spell is a dropout that is too short to tell, if it were of zeros.
+    pub fn is_habit(&self, spell: &Spell) -> bool {
+        let length = spell.end.or(self.newest()).map_or(0, |until| (until - spell.start).max(0));
+        matches!(spell.sign, Sign::Low(_)) && length < self.telling_length(spell.start)
+    }
+
     /// Returns the starts of the spells that have become telling.
     pub fn take(
         &mut self,
@@ -128,21 +134,26 @@ impl Meter {
             .filter(|&last| self.spells[last].end.is_none())
     }
 
-    /// Zeros tell once they have lasted twice as long as any of late, in a meter that has been known for a day.
-    fn weigh_zero(&mut self, first: Millis, now: Millis) -> Option<Millis> {
-        let place = self.open_zero().filter(|&place| self.spells[place].told.is_none())?;
-        let (start, mut outages) = (self.spells[place].start, 0);
-        let earlier = self.spells.range(..place).rev().filter(|spell| spell.sign == Sign::Zero);
-        let recent =
-            earlier.filter_map(|spell| Some((spell, spell.end?))).take_while(|(_, end)| *end > start - HABIT);
-        let mut usual = 0;
-        for (spell, end) in recent {
+    /// Twice the longest run of zeros that ended shortly before this start.
+    fn telling_length(&self, start: Millis) -> Millis {
+        let zeros = self.spells.iter().rev().filter(|spell| spell.sign == Sign::Zero);
+        let earlier = zeros.filter_map(|spell| Some((spell, spell.end.filter(|&end| end <= start)?)));
+        let (mut usual, mut outages) = (0, 0);
+        for (spell, end) in earlier.take_while(|(_, end)| *end > start - HABIT) {
             outages += usize::from(spell.is_of_outage);
             if !spell.is_of_outage || outages >= OUTAGES_TO_HABIT {
                 usual = usual.max(end - spell.start);
             }
         }
-        let told = Some(start + 2 * usual).filter(|&told| told <= now && start - first >= DAY)?;
+        2 * usual
+    }
+
+    /// Zeros tell once they have lasted twice as long as any of late, in a meter that has been known for a day.
+    fn weigh_zero(&mut self, first: Millis, now: Millis) -> Option<Millis> {
+        let place = self.open_zero().filter(|&place| self.spells[place].told.is_none())?;
+        let start = self.spells[place].start;
+        let told =
+            Some(start + self.telling_length(start)).filter(|&told| told <= now && start - first >= DAY)?;
         self.spells[place].told = Some(told);
         Some(start)
     }

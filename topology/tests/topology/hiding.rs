@@ -210,3 +210,52 @@ fn a_meter_that_was_switched_off_days_ago_may_fall_silent_unless_it_had_a_supply
         hamlet.expect(firing);
     }
 }
+
+#[test]
+fn zeros_out_of_habit_and_a_silent_neighbour_are_an_outage_only_once_they_outlast_the_habit() {
+    let habituated = || {
+        let mut hamlet = Hamlet::new();
+        hamlet.run(4, &["h1"]);
+        hamlet.run(DAY, &[]);
+        hamlet
+    };
+    let without_h2 = |mut hamlet: Hamlet, half_hours| {
+        hamlet.raise(AlertKind::Dropout, Scope::Meter("h1".into()));
+        hamlet.raise(AlertKind::Silent, Scope::Meter("h2".into()));
+        hamlet.run_of(&["head", "h1", "h3", "h4", "h5"], half_hours, &["h1"]);
+        hamlet
+    };
+    without_h2(habituated(), 6).expect(&["dropout h1", "silent h2"]);
+    without_h2(habituated(), 10).expect(&["dropout h1", "outage l1", "silent h2"]);
+
+    // Nor does a dropout tell that is only nearly to zero.
+    let mut hamlet = habituated();
+    hamlet.raise(AlertKind::Dropout, Scope::Meter("h1".into()));
+    hamlet.raise(AlertKind::Silent, Scope::Meter("h2".into()));
+    hamlet.run_of(&["head", "h1", "h3", "h4", "h5"], 6, &[]);
+    hamlet.expect(&["dropout h1", "silent h2"]);
+
+    // With no such habit, or beside other zeros, they tell at once.
+    without_h2(Hamlet::new(), 2).expect(&["outage l1"]);
+    let mut hamlet = habituated();
+    hamlet.drop_out(&["h1", "h2"], 2, &[]);
+    hamlet.expect(&["outage l1"]);
+}
+
+#[test]
+fn switching_explains_an_alert_whose_readings_have_yet_to_arrive() {
+    let mut hamlet = Hamlet::new();
+    hamlet.now += DAY as Millis * STEP;
+    hamlet.switch("l1", false);
+    let is_explained = |meter: &str| {
+        let alert = Alert::warning(
+            AlertKind::Dropout,
+            Scope::Meter(meter.into()),
+            "power",
+            hamlet.now,
+            String::new(),
+        );
+        hamlet.watch.is_explained(&hamlet.grids, &alert)
+    };
+    assert_eq!(["h1", "h3"].map(is_explained), [true, false]);
+}

@@ -1,6 +1,7 @@
 //! How often faults on the street are found and named, over many deals of its homes.
 //!
 //! `WATTMESH_SEEDS=20 cargo test -p wattmesh-topology rates -- --nocapture` prints the figures of the manual.
+//! `WATTMESH_FIRST_SEED` gives other deals.
 
 use std::collections::BTreeMap;
 
@@ -35,9 +36,10 @@ impl Rates {
 
 /// Every other one has meters of all kinds.
 fn deals() -> impl Iterator<Item = (u64, Street)> {
-    let seeds = std::env::var("WATTMESH_SEEDS").map_or(2, |seeds| seeds.parse().unwrap());
-    let street = Street::load();
-    (0..seeds).filter_map(move |seed| Some((seed, street.as_ref()?.deal(seed, seed % 2 == 1))))
+    let number = |name, default| std::env::var(name).map_or(default, |number| number.parse().unwrap());
+    let (first, street) = (number("WATTMESH_FIRST_SEED", 0), Street::load());
+    (first..first + number("WATTMESH_SEEDS", 2))
+        .filter_map(move |seed| Some((seed, street.as_ref()?.deal(seed, seed % 2 == 1))))
 }
 
 /// At some time of the year, once the detectors have settled.
@@ -176,6 +178,7 @@ fn a_clean_year_with_a_late_agent_and_holes_has_no_alert() {
                 >= 2
         };
         let outages = rig.of_kind(AlertKind::Outage);
+        outages.iter().for_each(|alert| println!("seed {seed}, at {}: {:?}", alert.start, alert.scope));
         rates.count("no outage", outages.is_empty());
         rates.count("no outage but for holes that coincide", outages.into_iter().all(is_of_holes));
         rates.count("no imbalance", rig.of_kind(AlertKind::Imbalance).is_empty());
