@@ -6,7 +6,7 @@ use std::sync::Arc;
 use foldhash::HashSet;
 use wattmesh_protocol::{Alert, Catalog, Columns, Flags, Millis, SeriesId};
 
-use crate::{Correlator, Pipeline, Report};
+use crate::{Correlator, Pipeline, Report, Vote};
 
 #[derive(Default)]
 pub struct Outcome {
@@ -73,6 +73,7 @@ impl Analysis {
             self.correlator.enlist(&catalog[id].meter, &self.group);
             outcome.extents.push(Extent::default());
         }
+        Vote::sort(&mut report.votes);
         self.correlator.count(report.votes.drain(..).map(|(id, vote)| (&*catalog[id].meter, id, vote)));
         report.findings.outliers.clear();
 

@@ -1,7 +1,7 @@
 //! What comes of some readings, apart from their flags.
 
 use serde::{Deserialize, Serialize};
-use wattmesh_protocol::{Findings, Millis, SeriesId};
+use wattmesh_protocol::{Findings, Millis, SeriesId, sort};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Report {
@@ -25,6 +25,13 @@ pub enum Vote {
     Present(Millis),
     /// It has been below that base load within a day of the hour that holds this time.
     Low(Millis),
+}
+
+impl Vote {
+    /// A meter's first vote counts, wherever the readings were cut and whichever series came first.
+    pub fn sort(votes: &mut [(SeriesId, Vote)]) {
+        sort::by_key(votes, |&(id, Vote::Present(time) | Vote::Low(time))| (time, id));
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

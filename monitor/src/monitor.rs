@@ -81,6 +81,11 @@ impl Monitor {
         (!gone.is_empty()).then_some(Change::Retired(gone))
     }
 
+    /// How many of the agent's series it waits for.
+    pub fn watched(&self, agent: &str) -> usize {
+        self.vigil.expected(agent).count()
+    }
+
     /// Counts time in which the agent's readings could have arrived.
     pub fn pass(&mut self, agent: &str, time: Millis) {
         self.vigil.pass(agent, time);
@@ -239,8 +244,7 @@ impl Monitor {
     fn testimony_from(&mut self, Report { findings, votes, .. }: &mut Report) -> Testimony {
         self.past.hush(&mut findings.alerts, |_| false);
         self.steps.hush(&mut findings.alerts);
-        // A replay meets the series in another order, and a meter's first vote counts.
-        sort::by_key(votes, |&(id, Vote::Present(time) | Vote::Low(time))| (time, id));
+        Vote::sort(votes);
         let votes = votes.drain(..).map(|(id, vote)| (self.catalog[id].meter.clone(), id, vote)).collect();
         Testimony { findings: std::mem::take(findings), votes, ..std::mem::take(&mut self.testimony) }
     }

@@ -44,7 +44,7 @@ pub struct Agent {
     ledger: Ledger,
     adopted: Adopted,
     ahead: Ahead,
-    /// Those that it was the first to send.
+    /// Those that were left at its last retirement, and those that it was the first to send since.
     series: usize,
     /// The meters of its findings, which claim names even if they have no series.
     named: BTreeSet<Arc<str>>,
@@ -188,7 +188,7 @@ impl Detection {
         self.agents.get_mut(replay).into_iter().for_each(|agent| agent.adopted = Adopted::default());
     }
 
-    /// A series that returns is still in the catalog, so it is never refused and takes no room again.
+    /// A series that returns is still in the catalog, so it is never refused. It counts again from the next retirement.
     pub fn retire(&mut self, agent: &Arc<str>, is_gone: impl Fn(&str) -> bool) -> Word {
         let (mut resolved, mut ahead) = (Vec::new(), Vec::new());
         if let Some(agent) = self.agents.get_mut(agent) {
@@ -201,8 +201,7 @@ impl Detection {
             None => self.monitor.testify(),
         };
         if let Some(Agent { series, named, .. }) = self.agents.get_mut(agent) {
-            // Those that a back-fill brought were never counted.
-            *series = series.saturating_sub(testimony.retired.len());
+            *series = self.monitor.watched(agent);
             named.retain(|meter| !is_gone(meter));
         }
         Word { testimony, ahead, ..Word::default() }

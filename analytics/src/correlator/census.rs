@@ -59,10 +59,10 @@ impl Census {
         }
     }
 
-    /// Whether a fleet has reported on the day that [`is_low`](Self::is_low) would look at, or later.
+    /// Whether more than one meter has reported on the day that [`is_low`](Self::is_low) would look at, or later.
     pub fn has_reached(&self, time: Millis) -> bool {
         let day = (time - 3 * HOUR).div_euclid(DAY);
-        self.present_by_day.range(day..).any(|(_, &present)| present as usize >= FLEET)
+        self.present_by_day.range(day..).any(|(_, &present)| present > 1)
     }
 
     /// Whether at least this share of the fleet was low just before `time`. The hour looked at is

@@ -96,7 +96,7 @@ impl Correlator {
     /// Acts on what has fallen due by `now`.
     fn advance(&mut self, now: Millis, news: &mut Vec<Alert>) {
         let mut left_behind = Vec::new();
-        // One meter's clock may be far ahead, so the fleet must have got there too.
+        // One meter's clock may be far ahead, so another must have got there too.
         while let Some(&(due, id)) = self.checks.first()
             && due <= now
             && self.census.has_reached(due)

@@ -71,7 +71,10 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8], version: u8, name: &dyn Display
     let intact =
         bytes.split_last_chunk().filter(|(content, sum)| crc32fast::hash(content).to_le_bytes() == **sum);
     let value = match intact.and_then(|(content, _)| content.strip_prefix(MAGIC)?.split_first()) {
-        Some((&found, payload)) if found == version => postcard::from_bytes(payload).ok(),
+        Some((&found, payload)) if found == version => match postcard::from_bytes(payload) {
+            Ok(value) => Some(value),
+            Err(_) => bail!("{name} is intact, but was written by another build of wattmesh"),
+        },
         Some(_) => bail!("{name} was written by a newer release of wattmesh"),
         None => None,
     };
