@@ -51,7 +51,9 @@ impl Uplink {
         started: Instant,
         ctx: &mut Context<Self>,
     ) {
-        info!("connected to the aggregator at {} over {transport}", self.rota.current());
+        if !self.rota.was_refused() {
+            info!("connected to the aggregator at {} over {transport}", self.rota.current());
+        }
         self.connection = Some(connection.clone());
         let (nodes, index) = (self.nodes.clone(), self.index);
         let held = async move {

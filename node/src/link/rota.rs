@@ -45,24 +45,27 @@ impl Rota {
         &self.peers[self.turn].address
     }
 
+    /// Whether the current one refused it last time. A refusal comes only after the handshake.
+    pub fn was_refused(&self) -> bool {
+        self.peers[self.turn].has_refused
+    }
+
     pub fn has_others(&self) -> bool {
         self.peers.len() > 1
     }
 
     /// Moves on after an attempt that `lasted` so long, and says how long to wait. A long outage is logged once.
-    /// Being shut out is logged each time, or the log would end with the handshake that came before.
     pub fn failed(&mut self, error: &anyhow::Error, lasted: Duration) -> Duration {
-        self.peers[self.turn].has_refused = super::is_refusal(error);
-        let is_shut_out = self.peers.iter().all(|peer| peer.has_refused);
-        let (Candidate { address, last_cause, .. }, cause) =
+        let (Candidate { address, last_cause, has_refused }, cause) =
             (&mut self.peers[self.turn], format!("{error:#}"));
-        if cause == *last_cause && !is_shut_out && !self.backoff.held(lasted) {
+        if cause == *last_cause && !self.backoff.held(lasted) {
             debug!("still no link to the {} at {address}", self.role);
         } else {
             warn!("no link to the {} at {address}: {cause}", self.role);
         }
-        *last_cause = cause;
+        (*last_cause, *has_refused) = (cause, super::is_refusal(error));
         self.turn = (self.turn + 1) % self.peers.len();
+        let is_shut_out = self.peers.iter().all(|peer| peer.has_refused);
         if is_shut_out { &mut self.refusals } else { &mut self.backoff }.after(lasted)
     }
 
