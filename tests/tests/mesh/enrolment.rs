@@ -193,9 +193,9 @@ fn a_new_device_under_an_old_name_shuts_the_old_one_out_and_so_does_revoking_a_g
     until_equal("its readings", 2 * meters.written.len(), || mesh.stored());
 
     mesh.run(&["revoke", "gateway", "gateway"]);
-    until("each refusal to be logged", || {
-        mesh.gateway.process().log().matches("has been revoked").count() > 1
-    });
+    until("further tries", || mesh.aggregator.process().log().matches("refused gateway").count() > 2);
+    let log = mesh.gateway.process().log();
+    assert!(!log.split_once("has been revoked").unwrap().1.contains("connected to the aggregator"), "{log}");
     until("the agent to be cut off", || successor.metric("uplink_connected") == 0);
     until_equal("the console to say so", 1, || shown_as_revoked(&mesh));
     assert_eq!(shown_as_online(&mesh, "/mesh", "Gateways online"), 0);
