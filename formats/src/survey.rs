@@ -41,7 +41,7 @@ pub struct Lessons {
 }
 
 fn identity(series: &Series) -> u64 {
-    xxh3_64([&*series.meter, &series.channel, &series.unit].join("\n").as_bytes())
+    xxh3_64(series.identity().join("\n").as_bytes())
 }
 
 impl Lessons {

@@ -5,7 +5,7 @@ use wattmesh_protocol::codec::MAX_READINGS;
 use wattmesh_protocol::{Flags, Millis, Run, RunMut, Series};
 
 use crate::Chunk;
-use crate::sheet::{Place, Sheet, Sheets, identity};
+use crate::sheet::{Place, Sheet, Sheets};
 
 pub struct Merge {
     /// The one that comes first is last.
@@ -36,7 +36,7 @@ impl Head {
     }
 
     fn key(&self) -> ([&str; 3], Millis, usize) {
-        (identity(self.series()), self.sheet.chunk.columns.times[self.in_sheet], self.age)
+        (self.series().identity(), self.sheet.chunk.columns.times[self.in_sheet], self.age)
     }
 
     fn rest_of_run(&self) -> Run<'_> {
@@ -47,7 +47,7 @@ impl Head {
     /// How much of its run comes before the key, which is not before its own.
     fn count_before(&self, (series, time, age): ([&str; 3], Millis, usize)) -> usize {
         let times = self.rest_of_run().times;
-        match identity(self.series()) == series {
+        match self.series().identity() == series {
             true => times.partition_point(|&own| (own, self.age) < (time, age)),
             false => times.len(),
         }
@@ -69,7 +69,7 @@ impl Merge {
             merge.put_back(Head::first(age, source)?);
         }
         if let Some(Place { series, time, seen }) = &after {
-            let first = (identity(series), *time, 0);
+            let first = (series.identity(), *time, 0);
             while let Some(head) = merge.heads.pop_if(|head| head.key() < first) {
                 let count = head.count_before(first);
                 merge.put_back(head.advance(count)?);
@@ -123,7 +123,7 @@ impl Merge {
 
     /// An agent flags the repeats that it knows of, but one with a wiped card knows of none.
     fn flag_repeats(&mut self, series: &Series, RunMut { times, flags, .. }: RunMut<'_>) {
-        self.place.take_if(|place| identity(&place.series) != identity(series));
+        self.place.take_if(|place| place.series.identity() != series.identity());
         let place =
             self.place.get_or_insert_with(|| Place { series: series.clone(), time: Millis::MIN, seen: 0 });
         let (mut last, mut seen) = (place.time, place.seen);

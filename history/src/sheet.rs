@@ -52,10 +52,6 @@ impl Sheet {
     }
 }
 
-pub fn identity(series: &Series) -> [&str; 3] {
-    [&series.meter, &series.channel, &series.unit]
-}
-
 /// In UTC.
 pub fn year_of(time: Millis) -> i16 {
     Offset::UTC.to_datetime(timestamp(time)).year()

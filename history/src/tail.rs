@@ -10,7 +10,7 @@ use wattmesh_protocol::codec::MAX_READINGS;
 use wattmesh_protocol::{Columns, Millis, Run, Series, SeriesId};
 
 use crate::Selection;
-use crate::sheet::{Round, Sheet, Sheets, identity, times_of, year_of};
+use crate::sheet::{Round, Sheet, Sheets, times_of, year_of};
 
 #[derive(Default)]
 pub struct Tail {
@@ -84,7 +84,7 @@ impl Tail {
 
     /// By series. Those that differ only in their labels or the like have the same.
     fn ranks(&self) -> Vec<u32> {
-        let mut order: Vec<_> = self.series.iter().map(identity).zip(0..).collect();
+        let mut order: Vec<_> = self.series.iter().map(Series::identity).zip(0..).collect();
         order.sort_unstable();
         let mut ranks = vec![0; order.len()];
         for (alike, rank) in order.chunk_by(|a, b| a.0 == b.0).zip(0..) {

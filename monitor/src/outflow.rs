@@ -12,10 +12,7 @@ impl Outflow {
     /// In order of name, because a replay must take the same readings and numbers its series otherwise.
     pub fn add(&mut self, columns: &Columns, catalog: &Catalog) {
         let mut runs: Vec<_> = columns.runs().collect();
-        sort::by_key(&mut runs, |run| {
-            let series = &catalog[run.series];
-            (&series.meter, &series.channel, &series.unit)
-        });
+        sort::by_key(&mut runs, |run| catalog[run.series].identity());
         self.0.extend(
             runs.into_iter().flat_map(|run| run.readings().map(move |reading| (run.series, reading))),
         );

@@ -1,9 +1,11 @@
 //! Series, and the catalog that gives each a small number.
 
+use std::hash::BuildHasher;
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -69,6 +71,12 @@ impl Series {
         Series { meter: meter.into(), channel: channel.into(), unit: unit.into(), kind, ..Series::default() }
     }
 
+    /// What tells it from any other series, in the order that they are sorted by.
+    #[inline]
+    pub fn identity(&self) -> [&str; 3] {
+        [&self.meter, &self.channel, &self.unit]
+    }
+
     pub fn label(&self, name: &str) -> Option<&str> {
         self.labels.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
     }
@@ -106,18 +114,14 @@ pub(crate) fn check_text(what: &'static str, text: &str) -> Result<(), SeriesErr
     }
 }
 
-type Identity = [Arc<str>; 3];
-
-fn identity(series: &Series) -> Identity {
-    [series.meter.clone(), series.channel.clone(), series.unit.clone()]
-}
-
 /// Every series that a process has met, numbered from zero in order of first sight.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(from = "Vec<Series>")]
 pub struct Catalog {
     series: Vec<Series>,
-    ids: HashMap<Identity, SeriesId>,
+    /// Numbers alone, so that a million of them stay in the processor's cache.
+    ids: HashTable<SeriesId>,
+    hasher: RandomState,
     limit: usize,
     edits: u64,
 }
@@ -133,8 +137,7 @@ impl Catalog {
     /// The series' number. A known series takes on the kind and labels given here.
     pub fn intern(&mut self, series: Series) -> Result<SeriesId, SeriesError> {
         series.check()?;
-        let identity = identity(&series);
-        if let Some(&id) = self.ids.get(&identity) {
+        if let Some(id) = self.find(&series) {
             if (self[id].kind, &self[id].labels) != (series.kind, &series.labels) {
                 (self[id].kind, self[id].labels) = (series.kind, series.labels);
             }
@@ -143,14 +146,29 @@ impl Catalog {
         if self.len() >= self.limit {
             return Err(SeriesError::CatalogFull(self.limit));
         }
-        let id = SeriesId(self.len() as u32);
-        self.ids.insert(identity, id);
-        self.series.push(series);
-        Ok(id)
+        Ok(self.add(series))
+    }
+
+    fn add(&mut self, mut new: Series) -> SeriesId {
+        let Catalog { series, ids, hasher, .. } = self;
+        // Neighbours mostly differ in one name, and share the others' memory.
+        if let Some(last) = series.last() {
+            let own = [&mut new.meter, &mut new.channel, &mut new.unit];
+            for (own, known) in own.into_iter().zip([&last.meter, &last.channel, &last.unit]) {
+                if own == known {
+                    own.clone_from(known);
+                }
+            }
+        }
+        let id = SeriesId(series.len() as u32);
+        series.push(new);
+        let hash = |id: &SeriesId| hasher.hash_one(series[id.index()].identity());
+        *ids.insert_unique(hash(&id), id, hash).get()
     }
 
     pub fn find(&self, series: &Series) -> Option<SeriesId> {
-        self.ids.get(&identity(series)).copied()
+        let identity = series.identity();
+        self.ids.find(self.hasher.hash_one(identity), |&id| self[id].identity() == identity).copied()
     }
 
     /// It grows whenever a known series may have changed.
@@ -186,8 +204,15 @@ impl Default for Catalog {
 
 impl From<Vec<Series>> for Catalog {
     fn from(series: Vec<Series>) -> Self {
-        let ids = series.iter().map(identity).zip((0..).map(SeriesId)).collect();
-        Catalog { series, ids, limit: Self::DEFAULT_LIMIT, edits: 0 }
+        let mut catalog = Catalog {
+            series: Vec::with_capacity(series.len()),
+            ids: HashTable::with_capacity(series.len()),
+            hasher: RandomState::default(),
+            limit: Self::DEFAULT_LIMIT,
+            edits: 0,
+        };
+        series.into_iter().for_each(|series| _ = catalog.add(series));
+        catalog
     }
 }
 

@@ -23,8 +23,7 @@ pub struct ReadingJson<'a> {
 
 impl<'a> ReadingJson<'a> {
     pub(crate) fn new(series: &'a Series, Reading { time, value, flags, weight }: Reading) -> Self {
-        let [meter, channel, unit] =
-            [&series.meter, &series.channel, &series.unit].map(|name| Cow::from(&**name));
+        let [meter, channel, unit] = series.identity().map(Cow::from);
         let (time, value) = (timestamp(time), value.is_finite().then_some(value));
         ReadingJson { meter, channel, time, value, unit, flags: flags.to_string(), weight }
     }

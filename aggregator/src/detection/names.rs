@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use wattmesh_protocol::Series;
 
@@ -20,8 +20,8 @@ pub struct Claim {
 
 #[derive(Debug, Default)]
 pub struct Names {
-    /// By stored name.
-    claims: HashMap<Arc<str>, Claim>,
+    /// By stored name. They lie in order of first sight, which is much the order that meters report in.
+    claims: IndexMap<Arc<str>, Claim, foldhash::fast::RandomState>,
 }
 
 impl Names {

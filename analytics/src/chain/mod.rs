@@ -67,7 +67,7 @@ impl Seed {
     }
 
     pub fn random(self, series: &Series) -> Random {
-        Random::seed_from_u64(self.hash(&[&series.meter, &series.channel, &series.unit]))
+        Random::seed_from_u64(self.hash(&series.identity()))
     }
 }
 

@@ -19,7 +19,7 @@ use zstd::zstd_safe::get_frame_content_size;
 use super::runs::Runs;
 use super::{Column, KINDS, SCHEMA};
 use crate::Selection;
-use crate::sheet::{Place, Round, Sheet, identity, overlap};
+use crate::sheet::{Place, Round, Sheet, overlap};
 
 /// Parquet's own limit.
 const MAX_PAGE_BYTES: u64 = i32::MAX as u64;
@@ -73,7 +73,7 @@ impl Group {
         spans(0, &wanted.meter)
             && spans(1, &wanted.channel)
             && overlap(&self.times(), &wanted.times)
-            && after.is_none_or(|place| last >= (identity(&place.series), place.time))
+            && after.is_none_or(|place| last >= (place.series.identity(), place.time))
     }
 
     /// An error means that it is damaged.
