@@ -119,7 +119,7 @@ pub(crate) fn check_text(what: &'static str, text: &str) -> Result<(), SeriesErr
 #[serde(from = "Vec<Series>")]
 pub struct Catalog {
     series: Vec<Series>,
-    /// Numbers alone, so that a million of them stay in the processor's cache.
+    /// Numbers alone, since a map would hold each series' names a second time.
     ids: HashTable<SeriesId>,
     hasher: RandomState,
     limit: usize,

@@ -20,7 +20,7 @@ pub struct Claim {
 
 #[derive(Debug, Default)]
 pub struct Names {
-    /// By stored name. They lie in order of first sight, which is much the order that meters report in.
+    /// By stored name. A `HashMap` would keep a whole claim's room in each empty slot.
     claims: IndexMap<Arc<str>, Claim, foldhash::fast::RandomState>,
 }
 
